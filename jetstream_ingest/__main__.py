@@ -1,0 +1,3 @@
+from jetstream_ingest.cli import main
+
+main()

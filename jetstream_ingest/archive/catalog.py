@@ -1,0 +1,125 @@
+"""What lies where in an archive. Every call blocks, and may raise `Unavailable`.
+
+<time_us>.csv.gz                    chunks
+rejected/<time_us>-<crc>.csv.gz     the invalid frames that came with that chunk
+state/                              the lease, the bookmark, gaps and forgotten accounts
+"""
+
+import heapq
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import orjson
+
+from jetstream_ingest.archive.chunk import Spool, chunk_name, time_in_name
+from jetstream_ingest.archive.folder import FolderStore
+from jetstream_ingest.archive.store import Store
+from jetstream_ingest.batch import Bookmark, Gap
+from jetstream_ingest.clock import CLOCK_SKEW_US, EARLIEST_US, LATEST_US, SECOND
+
+_PAGE = 1000
+_FIRST_REACH_US = 900 * 60 * SECOND  # at a chunk a minute, just under one page
+
+
+class Entry(NamedTuple):
+    """A chunk, or a file of rejected frames. Entries sort in the order they were written."""
+
+    time_us: int
+    is_chunk: bool
+    name: str
+
+
+def open_store(location: str) -> Store:
+    if not location.startswith("gs://"):
+        return FolderStore(Path(location))
+    from jetstream_ingest.archive.gcs import GcsStore  # Google's client is slow to import, and large
+
+    return GcsStore(location)
+
+
+class Archive:
+    def __init__(self, location: str) -> None:
+        self.location = location
+        self.store = open_store(location)
+
+    def write(self, time_us: int, frames: Spool, rejected: Spool) -> None:
+        """Store a chunk, after its rejected frames: the chunk's name is what moves the position."""
+        if rejected.rows:
+            content = rejected.finish()
+            # The checksum keeps this name clear of one left by a crash between the two writes.
+            self.store.create(f"rejected/{time_us:016d}-{rejected.crc:08x}.csv.gz", content)
+        self.store.create(chunk_name(time_us), frames.finish())
+
+    def newest(self, now_us: int) -> int:
+        """The time of the newest chunk that is not ahead of the clock, or 0.
+
+        Listings only go forward, so look back further and further, then halve what is left.
+        """
+        found, empty_from, reach = 0, now_us + CLOCK_SKEW_US + 1, _FIRST_REACH_US
+        while empty_from > max(found + 1, EARLIEST_US):
+            start = (found + 1 + empty_from) // 2 if found else max(EARLIEST_US, now_us - reach)
+            page = list(islice(self.chunks(start, empty_from - 1), _PAGE))
+            if not page:
+                empty_from, reach = start, reach * 8
+                if not found:
+                    continue
+                # Having overshot, read on from the last chunk seen: the end may be on the very next page.
+                page = list(islice(self.chunks(found, empty_from - 1), _PAGE))
+            found = page[-1].time_us if page else found
+            if len(page) < _PAGE:
+                break
+        return found
+
+    def chunks(self, from_us: int = 0, to_us: int = LATEST_US) -> Iterator[Entry]:
+        for name in self._names("", f"{from_us:016d}", f"{to_us + 1:016d}"):
+            if time_us := time_in_name(name):
+                yield Entry(time_us, True, name)
+
+    def rejected(self, from_us: int = 0, to_us: int = LATEST_US) -> Iterator[Entry]:
+        for name in self._names("rejected/", f"{from_us:016d}", f"{to_us + 1:016d}"):
+            if time_us := time_in_name(name, rejected=True):
+                yield Entry(time_us, False, f"rejected/{name}")
+
+    def entries(self, from_us: int = 0, to_us: int = LATEST_US) -> Iterator[Entry]:
+        return heapq.merge(self.rejected(from_us, to_us), self.chunks(from_us, to_us))
+
+    def covering(self, from_us: int, to_us: int) -> list[Entry]:
+        """The entries that hold what arrived in a range. The first chunk past its end still holds its last events."""
+        last = next(self.chunks(to_us), None)
+        return list(self.entries(from_us, last.time_us if last else LATEST_US))
+
+    def bookmark(self) -> Bookmark:
+        if file := self.store.open("state/bookmark.json"):
+            with file, suppress(ValueError, KeyError, TypeError):
+                saved = orjson.loads(file.read())
+                return Bookmark(int(saved["start_us"]), int(saved["quiet_us"]))
+        return Bookmark()
+
+    def save_bookmark(self, bookmark: Bookmark) -> None:
+        self.store.replace("state/bookmark.json", orjson.dumps(bookmark._asdict()))
+
+    def gaps(self) -> list[Gap]:
+        names = (re.fullmatch(r"(\d{16})-(\d{16})-([a-z]+)", name) for name in self._names("state/gaps/"))
+        return [Gap(int(name[1]), int(name[2]), name[3]) for name in names if name]
+
+    def save_gap(self, gap: Gap) -> None:
+        self.store.replace(f"state/gaps/{gap.from_us}-{gap.to_us}-{gap.reason}", b"")
+
+    def forgotten(self) -> set[str]:
+        """The SHA-256 of each forgotten DID, in hex."""
+        return {name for name in self._names("state/forgotten/") if re.fullmatch(r"[0-9a-f]{64}", name)}
+
+    def save_forgotten(self, digest: str) -> None:
+        self.store.replace(f"state/forgotten/{digest}", b"")
+
+    def _names(self, folder: str, start: str = "0", end: str = "~") -> Iterator[str]:
+        while True:
+            page = self.store.names(folder, start, end, _PAGE)
+            yield from page
+            if len(page) < _PAGE:
+                return
+            start = page[-1] + " "  # the first printable name after it

@@ -1,0 +1,82 @@
+"""The chunk format: gzip over CSV with one column, `data`, and one frame a row."""
+
+import os
+import re
+import tempfile
+from collections.abc import Sequence
+from typing import BinaryIO
+
+from isal import isal_zlib
+
+from jetstream_ingest.clock import EARLIEST_US
+from jetstream_ingest.errors import Unavailable
+
+_HEADER = b'"data"\n'
+_LEVEL = 2  # a tenth of zlib's default in CPU, for a few percent in size
+_GZIP = 31
+_NAME = re.compile(r"([0-9]{16})(-[0-9a-f]{8})?\.csv\.gz")
+
+
+def chunk_name(time_us: int) -> str:
+    return f"{time_us:016d}.csv.gz"
+
+
+def time_in_name(name: str, *, rejected: bool = False) -> int:
+    """The time in a chunk's name, or 0 for any other name. A file of rejected frames adds its checksum."""
+    match = _NAME.fullmatch(name)
+    return int(match[1]) if match and (rejected or not match[2]) and int(match[1]) >= EARLIEST_US else 0
+
+
+def next_time(previous_us: int, high_us: int) -> int:
+    """Names always rise, even over a chunk of replayed events."""
+    return max(previous_us + 1, high_us)
+
+
+def csv_rows(frames: Sequence[bytes]) -> bytes:
+    # Quoting all frames in one go is several times faster, and needs a byte that is in none of them.
+    joined = b"\0".join(frames)
+    if joined.count(b"\0") == len(frames) - 1:
+        return b'"%b"\n' % joined.replace(b'"', b'""').replace(b"\0", b'"\n"')
+    return b"".join(b'"%b"\n' % frame.replace(b'"', b'""') for frame in frames)
+
+
+class Spool:
+    """A chunk being compressed into a temporary file. After `Unavailable`, `save` and `finish` may be repeated."""
+
+    def __init__(self) -> None:
+        self.rows = 0
+        self.size = 0
+        self.crc = 0
+        self._compressor = isal_zlib.compressobj(_LEVEL, wbits=_GZIP)
+        self._unsaved = self._compressor.compress(_HEADER)
+        self._file: BinaryIO | None = None
+        self._finished = False
+
+    def add(self, frames: Sequence[bytes]) -> None:
+        if frames:
+            self.rows += len(frames)
+            self._unsaved += self._compressor.compress(csv_rows(frames))
+
+    def save(self) -> BinaryIO:
+        try:
+            self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115 - it lives until `close`
+            while self._unsaved:
+                written = os.pwrite(self._file.fileno(), self._unsaved, self.size)
+                self.size += written
+                self.crc = isal_zlib.crc32(self._unsaved[:written], self.crc)
+                self._unsaved = self._unsaved[written:]
+        except OSError as error:
+            raise Unavailable(
+                f"Cannot write a temporary file ({error.strerror}): free space there, or point TMPDIR elsewhere"
+            ) from None
+        return self._file
+
+    def finish(self) -> BinaryIO:
+        if not self._finished:
+            self._unsaved += self._compressor.flush()
+            self._finished = True
+        return self.save()
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()

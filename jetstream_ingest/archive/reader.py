@@ -1,0 +1,133 @@
+"""Reads frames back from chunks, and from files as people have them, without holding a file in memory."""
+
+import codecs
+import io
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
+from typing import Any, BinaryIO
+
+import zstandard
+from isal import igzip_lib, isal_zlib
+
+from jetstream_ingest.batch import MAX_FRAME_BYTES
+from jetstream_ingest.errors import IngestError
+
+_BLOCK = 1 << 18
+_MAX_ROW_BYTES = 2 * MAX_FRAME_BYTES + 4  # CSV may double every byte
+_UNSUPPORTED = {b"PK\x03\x04": "zip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"PAR1": "Parquet"}
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+class Unreadable(IngestError):
+    """The file is cut, corrupt or of another kind. The frames before the damage were yielded."""
+
+
+def read_frames(file: BinaryIO) -> Iterator[bytes]:
+    """Plain, gzip or zstd; UTF-8, UTF-16 or UTF-32; JSON lines or one-column CSV. Told by content, not by name."""
+    try:
+        lines = _lines(_utf8(_unpacked(iter(partial(file.read, _BLOCK), b""))))
+        first = next((line for line in lines if line.strip()), b"").removeprefix(codecs.BOM_UTF8)
+        if _is_header(first):
+            yield from _csv(lines)
+        elif first.startswith(b'"{'):
+            yield from _csv(chain([first], lines))
+        else:
+            for line in chain([first], lines):
+                if line.strip():
+                    yield line.rstrip(b"\r\n").removeprefix(codecs.BOM_UTF8)
+    except (igzip_lib.IsalError, zstandard.ZstdError, UnicodeError, OSError) as error:
+        raise Unreadable(f"it is corrupt ({error})") from None
+
+
+def _is_header(line: bytes) -> bool:
+    return len(line) < 20 and line.removeprefix(codecs.BOM_UTF8).strip(b'" \t\r\n').lower() == b"data"
+
+
+def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    head = b""
+    while len(head) < 8 and (block := next(blocks, None)) is not None:
+        head += block
+    return head, chain([head], blocks)
+
+
+def _unpacked(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    head, blocks = _peek(blocks)
+    if head.startswith(b"\x1f\x8b"):
+        return _members(blocks, lambda: isal_zlib.decompressobj(31), step=1 << 14)
+    if head.startswith(b"\x28\xb5\x2f\xfd") or head[1:4] == b"\x2a\x4d\x18":  # pzstd starts with a skippable frame
+        return _members(blocks, zstandard.ZstdDecompressor(max_window_size=1 << 31).decompressobj, step=1 << 11)
+    for magic, kind in _UNSUPPORTED.items():
+        if head.startswith(magic):
+            raise Unreadable(f"it is a {kind} file: unpack it to JSON lines first")
+    return blocks
+
+
+def _members(blocks: Iterator[bytes], start_member: Callable[[], Any], step: int) -> Iterator[bytes]:
+    """Unpack one stream after another. `step` bytes at a time bounds what any one call can expand to."""
+    member = None
+    for block in blocks:
+        for offset in range(0, len(block), step):
+            data = block[offset : offset + step]
+            while data := data if member else data.lstrip(b"\0"):  # tapes and some tools pad the end
+                member = member or start_member()
+                yield member.decompress(data)
+                data, member = (member.unused_data, None) if member.eof else (b"", member)
+    if member:
+        raise Unreadable("it is cut short")
+
+
+def _utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    head, blocks = _peek(blocks)
+    encoding = next((name for mark, name in _MARKS.items() if head.startswith(mark)), None)
+    if not encoding and len(head) >= 4:  # with no mark, UTF-16 shows in the zero half of each ASCII character
+        encoding = {(False, True): "utf-16-le", (True, False): "utf-16-be"}.get(
+            (not any(head[:4:2]), not any(head[1:4:2]))
+        )
+    return (text.encode() for text in codecs.iterdecode(blocks, encoding)) if encoding else blocks
+
+
+def _lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Lines with their endings. Only a line feed ends one, since a frame may hold a carriage return."""
+    rest = bytearray()
+    for block in blocks:
+        whole, newline, tail = block.rpartition(b"\n")
+        if newline:
+            yield from io.BytesIO(b"".join((rest, whole, newline)))
+            rest.clear()
+        rest += tail
+        if len(rest) > _MAX_ROW_BYTES:
+            raise Unreadable("a line is longer than any frame: give one JSON event a line")
+    if rest:
+        yield bytes(rest)
+
+
+def _csv(lines: Iterator[bytes]) -> Iterator[bytes]:
+    """One column, as bytes. Python's `csv` takes text only, and is several times slower."""
+    for line in lines:
+        if not line.startswith(b'"'):
+            if line.strip():
+                yield line.rstrip(b"\r\n")
+            continue
+        if line.count(b'"') % 2:
+            line = _rest_of_row(line, lines)
+        row = line.rstrip(b"\r\n")
+        if not row.endswith(b'"'):
+            raise Unreadable("a CSV row has more than one column: keep only the column of events")
+        yield row[1:-1].replace(b'""', b'"')
+
+
+def _rest_of_row(start: bytes, lines: Iterator[bytes]) -> bytes:
+    row = bytearray(start)
+    for line in lines:
+        row += line
+        if line.count(b'"') % 2:
+            return bytes(row)
+        if len(row) > _MAX_ROW_BYTES:
+            break
+    raise Unreadable("it is cut short inside a quoted CSV row")

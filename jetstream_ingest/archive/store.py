@@ -1,0 +1,46 @@
+"""What the archive needs from a place that keeps objects. Every call blocks, and may raise `Unavailable`."""
+
+from typing import BinaryIO, Protocol
+
+from jetstream_ingest.errors import IngestError
+
+
+class NameTaken(IngestError):
+    """The name holds other content."""
+
+
+class LeaseLost(IngestError):
+    """Another replica leads now."""
+
+
+class Lease(Protocol):
+    """The right to write the archive."""
+
+    renew_seconds: float
+
+    def acquire(self) -> bool:
+        """Take the lease if it is free. A standby calls this again and again."""
+
+    def renew(self) -> None:
+        """Show that we are alive. Raises `LeaseLost`."""
+
+    def confirm(self) -> None:
+        """Make sure that the lease is still ours, renewing it if there is doubt."""
+
+    def release(self) -> None: ...
+
+
+class Store(Protocol):
+    def create(self, name: str, content: BinaryIO) -> None:
+        """Store a new object, whole and durably. The same content again is fine; other content is `NameTaken`."""
+
+    def replace(self, name: str, content: bytes) -> None:
+        """Store a small object, over any older one."""
+
+    def open(self, name: str) -> BinaryIO | None:
+        """The object's content, or None if there is none."""
+
+    def names(self, folder: str, start: str, end: str, limit: int) -> list[str]:
+        """The first names with `start <= name < end` directly in `folder`, which is empty or ends in a slash."""
+
+    def lease(self, seconds: float) -> Lease: ...

@@ -1,0 +1,71 @@
+"""What the feed hands to the archive and the warehouse."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+from jetstream_ingest.clock import iso
+
+MAX_FRAME_BYTES = 32 << 20
+"""The largest frame that Bluesky's own client accepts."""
+
+
+class Invalid(NamedTuple):
+    """A frame that cannot be stored as an event, with its dead-letter reason."""
+
+    raw: bytes
+    reason: str
+    error: str
+
+
+@dataclass(slots=True)
+class Batch:
+    """Frames in arrival order, byte for byte."""
+
+    frames: list[bytes] = field(default_factory=list)
+    times: list[int] = field(default_factory=list)
+    """Each frame's `time_us`, or 0 where that is ahead of the clock and must not move a position."""
+    invalid: list[Invalid] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.frames) + len(self.invalid)
+
+    @property
+    def high_us(self) -> int:
+        return max(self.times, default=0)
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.frames)) + sum(len(frame.raw) for frame in self.invalid)
+
+    def split(self, events: int) -> tuple[Self, Self]:
+        """The first `events` frames with all the invalid ones, and the rest."""
+        return (
+            type(self)(self.frames[:events], self.times[:events], self.invalid),
+            type(self)(self.frames[events:], self.times[events:]),
+        )
+
+    def extend(self, other: Self) -> None:
+        self.frames += other.frames
+        self.times += other.times
+        self.invalid += other.invalid
+
+
+class Gap(NamedTuple):
+    """A stretch of the feed from which events are missing for good."""
+
+    from_us: int
+    to_us: int
+    reason: str
+    """`retention` (the host had dropped it), `oversize` (a frame past the limit) or `damaged` (a chunk)."""
+
+    def __str__(self) -> str:
+        return f"{iso(self.from_us)} to {iso(self.to_us)} ({self.reason})"
+
+
+class Bookmark(NamedTuple):
+    """What a restart must know of the feed and cannot learn from stored events."""
+
+    start_us: int = 0
+    """Where reading began: the position until the first events are durable."""
+    quiet_us: int = 0
+    """Up to here a host was asked and had nothing more for our filter, so that stretch is no gap."""

@@ -1,0 +1,1 @@
+"""The Jetstream client, and frame validation."""

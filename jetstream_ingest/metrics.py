@@ -1,0 +1,80 @@
+"""Every Prometheus metric. Labels come from fixed lists or mart names, never from the feed."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from prometheus_client import Counter, Gauge, Histogram
+from prometheus_client.metrics import MetricWrapperBase, disable_created_metrics
+
+from jetstream_ingest import __version__
+
+DEAD_LETTER_REASONS = ("late", "backdated", "future", "no_time", "malformed", "rejected")
+_SECONDS = (0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300)
+_M = TypeVar("_M", bound=MetricWrapperBase)
+
+disable_created_metrics()  # type: ignore[no-untyped-call]  # the library leaves it unannotated
+
+
+def _new(kind: type[_M], name: str, about: str, label: str = "", values: Sequence[str] = (), **options: Any) -> _M:
+    metric = kind(f"jetstream_ingest_{name}", about, [label] if label else [], **options)
+    for value in values:
+        metric.labels(value)
+    return metric
+
+
+class Operation:
+    """The duration and the failures of one kind of write."""
+
+    def __init__(self, name: str, what: str) -> None:
+        self.duration = _new(Histogram, f"{name}_duration_seconds", f"Time taken by {what}.", buckets=_SECONDS)
+        self.failures = _new(Counter, f"{name}_failures", f"Failed attempts at {what}.")
+
+    @contextmanager
+    def measure(self) -> Iterator[None]:
+        with self.duration.time(), self.failures.count_exceptions():
+            yield
+
+
+_new(Gauge, "build_info", "The running version.", "version").labels(__version__).set(1)
+leader = _new(Gauge, "leader", "1 on the replica that holds the lease, 0 on a standby.")
+lag = _new(Gauge, "lag_seconds", "How far a stage is behind the clock. 0 on a standby.", "stage")
+
+feed_connected = _new(Gauge, "feed_connected", "1 while subscribed to a Jetstream host.")
+events_in = _new(Counter, "events_in", "Frames taken from the feed.")
+bytes_in = _new(Counter, "bytes_in", "Bytes of those frames, uncompressed.")
+events_out = _new(Counter, "events_out", "Events written.", "sink", ("archive", "bronze", "gold"))
+bytes_out = _new(
+    Counter, "bytes_out", "Bytes sent: gzip to the archive, JSON to bronze.", "sink", ("archive", "bronze")
+)
+events_dropped = _new(
+    Counter, "events_dropped", "Frames left out on purpose.", "reason", ("before_cursor", "oversize", "forgotten")
+)
+dead_letters = _new(Counter, "dead_letters", "Dead letters, copies included.", "reason", DEAD_LETTER_REASONS)
+reconnects = _new(
+    Counter,
+    "reconnects",
+    "Feed connections that ended or failed.",
+    "reason",
+    ("closed", "refused", "unreachable", "idle", "oversize", "sink"),
+)
+gaps = _new(Counter, "gaps", "Stretches of the feed with events missing for good.")
+gap_seconds = _new(Counter, "gap_seconds", "The length of those stretches.")
+chunks = _new(Counter, "chunks", "Chunks stored in the archive.")
+buffer_fill = _new(Gauge, "buffer_fill_ratio", "How full a buffer is.", "buffer", ("chunk", "warehouse"))
+
+warehouse_up = _new(Gauge, "warehouse_up", "1 while the leader can load ClickHouse.")
+dirty_windows = _new(Gauge, "dirty_windows", "Silver windows and days of late events that wait for a flush.")
+schema_drift = _new(Gauge, "schema_drift", "Our tables and columns that were removed or retyped.")
+mart_failing = _new(Gauge, "mart_failing", "1 if a mart's last build failed.", "mart")
+
+upload = Operation("upload", "storing a chunk")
+insert = Operation("insert", "inserting into bronze")
+flush = Operation("flush", "flushing to gold")
+mart_build = Operation("mart_build", "building a mart")
+
+s3queue_enabled = _new(Gauge, "s3queue_enabled", "1 on a leader whose load mode is s3queue.")
+s3queue_attached = _new(Gauge, "s3queue_attached", "1 while the queue table is attached.")
+s3queue_keeper_up = _new(Gauge, "s3queue_keeper_up", "1 while ClickHouse reaches Keeper.")
+s3queue_failed_files = _new(Gauge, "s3queue_failed_files", "Chunks that the queue gave up on.")
+s3queue_last_file_age = _new(Gauge, "s3queue_last_file_age_seconds", "Time since the queue last loaded a chunk.")

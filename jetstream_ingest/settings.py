@@ -1,0 +1,193 @@
+"""Every setting, with its default and its checks. One name serves the file, the variable and the flag."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    DirectoryPath,
+    Field,
+    FilePath,
+    SecretStr,
+    model_validator,
+)
+
+from jetstream_ingest.batch import MAX_FRAME_BYTES
+from jetstream_ingest.clock import CLOCK_SKEW_US, EARLIEST_US, now_us, parse_time
+
+_HOSTS = [
+    f"wss://{name}.{coast}.bsky.network"
+    for name in ("jetstream", "jetstream1", "jetstream2")
+    for coast in ("us-east", "us-west")
+]
+_NEEDED_PATHS = (
+    *("did", "kind", "time_us"),
+    *(f"commit.{key}" for key in ("collection", "rkey", "rev", "operation", "cid", "record.createdAt")),
+    *(f"{kind}.{key}" for kind in ("identity", "account") for key in ("time", "handle", "active", "status")),
+)
+
+
+def _items(value: Any) -> Any:
+    """A list may also be given as text, split at commas and spaces."""
+    parts = [value] if isinstance(value, str) else value
+    if isinstance(parts, list | tuple) and all(isinstance(part, str) for part in parts):
+        return list(dict.fromkeys(item for part in parts for item in re.split(r"[,\s]+", part) if item))
+    return value
+
+
+def _shaped(pattern: str, wanted: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value, re.ASCII):
+            raise ValueError(f"{value!r} is not {wanted}")
+        return value
+
+    return AfterValidator(check)
+
+
+def _url(value: str, *schemes: str) -> str:
+    url = urlsplit(value)
+    if "@" in value or url.query:
+        raise ValueError("the URL must hold no user, password or query: those have settings of their own")
+    if url.scheme not in schemes or not url.hostname or url.port == 0:
+        raise ValueError(f"{value!r} is not a URL that starts with {' or '.join(f'{s}://' for s in schemes)}")
+    return value
+
+
+def _place(*schemes: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if "://" in value:
+            return _url(value, *schemes)
+        if not value.strip() or Path(value).expanduser().is_file() or re.fullmatch(r"[\w.-]+:\d+|\w+:/.*", value):
+            raise ValueError(f"{value!r} is not a folder, a {schemes[0]}:// URL or none")
+        return "none" if value.lower() == "none" else str(Path(value).expanduser())
+
+    return AfterValidator(check)
+
+
+def _since(value: str) -> str:
+    if not EARLIEST_US <= parse_time(value, now_us()) <= now_us() + CLOCK_SKEW_US:
+        raise ValueError(f"{value!r} is not between 2020 and now")
+    return value
+
+
+def _listen(value: str) -> str:
+    port = value.rpartition(":")[2]
+    if ":" not in value or not port.isdecimal() or int(port) > 65535:
+        raise ValueError(f"{value!r} is not host:port, such as 127.0.0.1:9464")
+    return value
+
+
+def _skippable(path: str) -> str:
+    # Some ClickHouse versions skip every path that starts with the given text, so compare as they do.
+    if any(needed.startswith(path) for needed in _NEEDED_PATHS):
+        raise ValueError(f"{path!r} cannot be skipped: an event's identity or time needs it")
+    return path
+
+
+_List = BeforeValidator(_items)
+_Seconds = Annotated[float, Field(gt=0, le=86400)]
+_Days = Annotated[float, Field(ge=0, le=36500)]
+_Name = Annotated[str, _shaped(r"[A-Za-z_]\w{0,63}", "a name of letters, digits and underscores")]
+_Host = Annotated[str, AfterValidator(lambda value: _url(value, "ws", "wss"))]
+_HttpUrl = Annotated[str, AfterValidator(lambda value: _url(value, "http", "https"))]
+_Collection = Annotated[str, _shaped(r"[\w-]+(\.[\w-]+)*\.([\w-]+|\*)", "a collection, or a prefix ending in .*")]
+_SkipPath = Annotated[str, _shaped(r"[\w$-]+(\.[\w$-]+)*", "a dotted JSON path"), AfterValidator(_skippable)]
+DID = r"did:[a-z]+:[\w.:%-]+"
+_Did = Annotated[str, _shaped(DID, "a DID such as did:plc:abc123; handles do not work here")]
+
+
+def _setting(default: Any, about: str, **limits: Any) -> Any:
+    return Field(default, description=about, **limits)
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    jetstream: Annotated[list[_Host], _List] = _setting(_HOSTS, "Jetstream host; repeat for failover.", min_length=1)
+    collections: Annotated[list[_Collection], _List] = _setting([], "Only these collections.", max_length=100)
+    dids: Annotated[list[_Did], _List] = _setting([], "Only these accounts.", max_length=10_000)
+    since: Annotated[str, AfterValidator(_since)] = _setting("now", "Where to start if there is no position yet.")
+    compression: Literal["deflate", "none"] = _setting("deflate", "Compression on the feed's socket.")
+    zstd_dictionary: FilePath | None = _setting(None, "Jetstream's dictionary file; asks for zstd instead.")
+    idle_seconds: _Seconds = _setting(60, "Reconnect after this long without a frame.")
+    max_frame_bytes: int = _setting(MAX_FRAME_BYTES, "Skip and report larger frames.", ge=1024, le=MAX_FRAME_BYTES)
+
+    archive: Annotated[str, _place("gs")] = _setting("data/archive", "gs://bucket/prefix, a folder, or none.")
+    chunk_events: int = _setting(500_000, "Seal a chunk at this many events.", ge=1)
+    chunk_seconds: _Seconds = _setting(60, "Seal a chunk at this age.")
+    lease_seconds: float = _setting(20, "On GCS, how long a standby waits for a silent leader.", ge=4, le=3600)
+
+    clickhouse: Annotated[str, _place("http", "https")] = _setting(
+        "data/clickhouse", "An http(s):// URL, a folder for the embedded engine, or none."
+    )
+    clickhouse_user: str = _setting("default", "The user on a ClickHouse server.")
+    clickhouse_password: SecretStr | None = _setting(None, "That user's password.")
+    clickhouse_password_file: FilePath | None = _setting(None, "A file that holds the password.")
+    database: _Name = _setting("bluesky", "The ClickHouse database.")
+    topology: Literal["single", "replicated", "cloud"] = _setting("single", "What kind of ClickHouse it is.")
+    cluster: Annotated[str, _shaped(r"[\w{}.-]+", "a cluster name")] = _setting("default", "The replicated cluster.")
+    clickhouse_gold: _HttpUrl | None = _setting(None, "One replica's URL for gold writes, behind a load balancer.")
+    engine_memory_mb: int = _setting(4096, "The embedded engine's memory limit.", ge=512)
+    flush_seconds: _Seconds = _setting(60, "How often silver is flushed to gold.")
+    bronze_days: _Days = _setting(7, "Keep bronze this long after loading; 0 is for ever.")
+    dlq_days: _Days = _setting(30, "Keep dead letters this long after loading; 0 is for ever.")
+    skip_paths: Annotated[list[_SkipPath], _List] = _setting([], "JSON paths never to store in the warehouse.")
+
+    build_marts: bool = _setting(True, "Whether the daemon and `flush` build marts.")
+    marts_dir: DirectoryPath | None = _setting(None, "A folder with your own mart files.")
+    marts_seconds: _Seconds = _setting(300, "How often dirty marts are built.")
+    live_seconds: _Seconds = _setting(5, "How often live marts take in new events.")
+
+    load_mode: Literal["direct", "s3queue"] = _setting("direct", "Insert directly, or have ClickHouse pull chunks.")
+    s3queue_url: _HttpUrl | None = _setting(None, "The archive's S3 URL, if not the one at storage.googleapis.com.")
+    s3queue_key_id: SecretStr | None = _setting(None, "An HMAC key's id.")
+    s3queue_secret: SecretStr | None = _setting(None, "That key's secret.")
+    s3queue_secret_file: FilePath | None = _setting(None, "A file that holds the secret.")
+    s3queue_collection: _Name | None = _setting(None, "A named collection that holds the key instead.")
+    s3queue_buckets: int = _setting(1, "Keeper buckets, for pulling on several replicas.", ge=1, le=1024)
+    s3queue_threads: int = _setting(1, "Threads that pull on each replica.", ge=1, le=256)
+    s3queue_keeper_suffix: Annotated[str, _shaped(r"[\w-]+", "a word")] = _setting(
+        "v1", "The end of the Keeper path; change it to read the bucket again."
+    )
+
+    listen: Annotated[str, AfterValidator(_listen)] = _setting("127.0.0.1:9464", "host:port for metrics and status.")
+    log_level: Literal["debug", "info", "warning", "error"] = _setting("info", "The least level to log.")
+    log_format: Literal["auto", "text", "json"] = _setting("auto", "auto is text on a terminal, else JSON.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.has_archive and not self.has_warehouse:
+            raise ValueError("archive and clickhouse are both none: give at least one")
+        if self.topology != "single" and "://" not in self.clickhouse:
+            raise ValueError(f"topology: {self.topology} needs clickhouse to be a server's URL")
+        secrets = {name: self.secret(name) for name in ("clickhouse_password", "s3queue_secret")}
+        if self.load_mode == "s3queue":
+            if not (self.has_warehouse and self.has_archive and (self.s3queue_url or "://" in self.archive)):
+                raise ValueError("load_mode: s3queue needs clickhouse, and a gs:// archive or s3queue_url")
+            if not (self.s3queue_collection or (self.s3queue_key_id and secrets["s3queue_secret"])):
+                raise ValueError("load_mode: s3queue needs s3queue_key_id and s3queue_secret, or s3queue_collection")
+        return self
+
+    @property
+    def has_archive(self) -> bool:
+        return self.archive != "none"
+
+    @property
+    def has_warehouse(self) -> bool:
+        return self.clickhouse != "none"
+
+    def secret(self, name: str) -> str:
+        """A secret's text, from its setting or from its `_file` twin."""
+        value: SecretStr | None = getattr(self, name)
+        file: Path | None = getattr(self, f"{name}_file", None)
+        if value and file:
+            raise ValueError(f"{name} and {name}_file are both set: keep one")
+        try:
+            return file.read_text("utf-8-sig").rstrip("\r\n") if file else value.get_secret_value() if value else ""
+        except (OSError, UnicodeError) as error:
+            raise ValueError(f"{name}_file: cannot read {file} as text ({type(error).__name__})") from None
