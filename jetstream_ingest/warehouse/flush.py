@@ -1,0 +1,93 @@
+"""Moves silver and late events to gold, each event once."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from jetstream_ingest import metrics
+from jetstream_ingest.warehouse import ledger, parts
+from jetstream_ingest.warehouse.client import ClickHouseError, Warehouse, literal
+from jetstream_ingest.warehouse.schema import DEAD_LETTERS, SILVER
+from jetstream_ingest.warehouse.statements import statements
+
+_MAX_WINDOWS = 100
+_MAX_ROWS = 2_000_000  # in one statement, which holds their keys in memory
+
+
+class Window(NamedTuple):
+    """A partition that is bound for gold, and what its last flush saw of it."""
+
+    partition: parts.Partition
+    flushed: ledger.Saved
+
+    @property
+    def dirty(self) -> bool:
+        return self.partition.state != self.flushed.value
+
+    @property
+    def new_blocks(self) -> parts.Blocks:
+        return parts.unseen(self.partition.state, self.flushed.value)
+
+
+async def windows(warehouse: Warehouse, table: str) -> list[Window]:
+    found = [partition for partition in await parts.partitions(warehouse, table) if partition.for_gold]
+    flushed = await ledger.load(warehouse, "flush", table, [partition.id for partition in found]) if found else {}
+    return [Window(partition, flushed.get(partition.id, ledger.Saved())) for partition in found]
+
+
+async def dirty_windows(warehouse: Warehouse) -> list[Window]:
+    return [window for table in (SILVER, DEAD_LETTERS) for window in await windows(warehouse, table) if window.dirty]
+
+
+async def unflushed(warehouse: Warehouse, table: str) -> str:
+    """SQL for the rows of `table` that no flush has seen. A merge makes a window dirty, but adds no such row."""
+    return parts.condition({w.partition.id: w.new_blocks for w in await windows(warehouse, table) if w.dirty})
+
+
+async def flush(warehouse: Warehouse) -> int:
+    """Flush every dirty window, and return the rows that gold gained. One that fails does not hold up the rest."""
+    rows, failure = 0, None
+    with metrics.flush.measure():
+        dirty = await dirty_windows(warehouse)
+        metrics.dirty_windows.set(len(dirty))
+        for group in _groups(dirty):
+            try:
+                rows += await _flush(warehouse, group)
+                metrics.dirty_windows.dec(len(group))
+            except ClickHouseError as error:
+                failure = error
+        if failure:
+            raise failure
+    return rows
+
+
+def _groups(dirty: list[Window]) -> Iterator[list[Window]]:
+    for _, same_table in groupby(dirty, lambda window: window.partition.table):
+        group: list[Window] = []
+        for window in same_table:
+            if group and (len(group) == _MAX_WINDOWS or sum(w.partition.rows for w in [*group, window]) > _MAX_ROWS):
+                yield group
+                group = []
+            group.append(window)
+        yield group
+
+
+async def _flush(warehouse: Warehouse, group: list[Window]) -> int:
+    table = group[0].partition.table
+    if table == SILVER:
+        ids = [window.partition.id for window in group]
+        scope = f"_partition_id IN {literal(ids)}"
+        probe = " OR ".join(f"(bluesky_ts >= {start} AND bluesky_ts < {start} + 1200)" for start in ids)
+    else:
+        # A day of late events is scattered all over gold, so take only what is new, and probe by key.
+        scope = parts.condition({window.partition.id: window.new_blocks for window in group})
+        probe = f"(bluesky_ts, dedup_hash) IN (SELECT bluesky_ts, dedup_hash FROM {table} WHERE {scope})"
+    async with ledger.recorded(warehouse, "flush", table) as run:
+        run.state = {window.partition.id: window.partition.state for window in group}
+        ends = "[toUnixTimestamp64Micro(min(bluesky_ts)), toUnixTimestamp64Micro(max(bluesky_ts))]"
+        first_us, last_us = await warehouse.value(f"SELECT {ends} FROM {table} WHERE {scope}")
+        run.span_us = (first_us, last_us) if last_us else None
+        (statement,) = statements("flush.sql", warehouse.settings, source=table, scope=scope, probe=probe)
+        run.rows = await warehouse.write_gold(statement)
+    metrics.events_out.labels("gold").inc(run.rows)
+    return run.rows

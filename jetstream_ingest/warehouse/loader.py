@@ -1,0 +1,99 @@
+"""Inserts batches into bronze, and turns the events that ClickHouse cannot hold into dead letters."""
+
+import asyncio
+import hashlib
+
+import orjson
+
+from jetstream_ingest import metrics
+from jetstream_ingest.batch import Batch, Invalid
+from jetstream_ingest.clock import now_us
+from jetstream_ingest.warehouse.client import ClickHouseError, Warehouse, tsv
+from jetstream_ingest.warehouse.ledger import timestamp
+from jetstream_ingest.warehouse.schema import BRONZE, skipped_paths
+from jetstream_ingest.warehouse.statements import json_type
+
+INSERT_BYTES = 12 << 20
+"""The size of an insert when catching up. Larger ones cost memory and gain little."""
+
+_DATA_ERRORS = {6, 26, 27, 33, 36, 38, 41, 53, 70, 72, 117, 131, 167, 306, 386}
+_FAST_PARSING = {"input_format_parallel_parsing": "0"}
+
+
+def digest(did: str) -> str:
+    """How a forgotten account is known, without keeping its DID."""
+    return hashlib.sha256(did.encode()).hexdigest()
+
+
+async def forgotten(warehouse: Warehouse) -> set[str]:
+    return set(await warehouse.value("SELECT groupArray(did_sha256) FROM forgotten_accounts"))
+
+
+class Loader:
+    def __init__(self, warehouse: Warehouse, bronze: str = BRONZE, unparsed: str = "bluesky_unparsed") -> None:
+        self._warehouse, self._bronze, self._unparsed = warehouse, bronze, unparsed
+        self._forgotten: set[str] = set()
+
+    async def insert(self, batch: Batch, file: str = "", received_us: int = 0) -> int:
+        """Returns how many frames went to the dead letters instead. After an error, all of it may be repeated."""
+        with metrics.insert.measure():
+            frames, refused = await self._without_forgotten(batch.frames), {}
+            try:
+                await self._insert_events(frames, file)
+            except ClickHouseError as error:
+                refused = await self._find_refused(frames) if error.code in _DATA_ERRORS else {}
+                if not refused:
+                    raise
+                frames = [frame for frame in frames if frame not in refused]
+                await self._insert_events(frames, file)
+            invalid = batch.invalid + [Invalid(frame, "rejected", words) for frame, words in refused.items()]
+            await self._insert_invalid(invalid, file, batch.high_us or received_us or now_us())
+        metrics.events_out.labels("bronze").inc(len(frames))
+        metrics.bytes_out.labels("bronze").inc(sum(map(len, frames)))
+        return len(invalid)
+
+    async def _without_forgotten(self, frames: list[bytes]) -> list[bytes]:
+        if await self._warehouse.value("SELECT uniqExact(did_sha256) FROM forgotten_accounts") != len(self._forgotten):
+            self._forgotten = await forgotten(self._warehouse)
+        if not self._forgotten:
+            return frames
+        kept = await asyncio.to_thread(
+            lambda: [f for f in frames if digest(orjson.loads(f)["did"]) not in self._forgotten]
+        )
+        metrics.events_dropped.labels("forgotten").inc(len(frames) - len(kept))
+        return kept
+
+    async def _insert_events(self, frames: list[bytes], file: str) -> None:
+        if frames:
+            data = b"\n".join(frames)
+            await self._warehouse.insert(
+                f"{self._bronze} (data)", "JSONAsObject", data, log_comment=file, **_FAST_PARSING
+            )
+
+    async def _insert_invalid(self, invalid: list[Invalid], file: str, received_us: int) -> None:
+        if invalid:
+            at = timestamp(received_us).encode()
+            rows = (b"%b\t%b\t%b\t%b\n" % (at, i.reason.encode(), tsv(i.error.encode()), tsv(i.raw)) for i in invalid)
+            into = f"{self._unparsed} (scrape_ts, reason, error, raw)"
+            await self._warehouse.insert(into, "TSV", b"".join(rows), log_comment=file)
+
+    async def _find_refused(self, frames: list[bytes]) -> dict[bytes, str]:
+        """Halve the batch until the frames that cannot be parsed stand alone.
+
+        The trials only parse. No table takes part, so a broken table or a full disk cannot condemn an event.
+        """
+        nowhere = f"FUNCTION null('data {json_type(await skipped_paths(self._warehouse))}')"
+        await self._warehouse.insert(nowhere, "JSONAsObject", b"{}")  # a server that refuses this refuses anything
+        refused, suspects = {}, [frames]
+        while suspects:
+            group = suspects.pop()
+            try:
+                await self._warehouse.insert(nowhere, "JSONAsObject", b"\n".join(group), **_FAST_PARSING)
+            except ClickHouseError as error:
+                if error.code not in _DATA_ERRORS:
+                    raise
+                if len(group) == 1:
+                    refused[group[0]] = error.words[:500]
+                else:
+                    suspects += [group[: len(group) // 2], group[len(group) // 2 :]]
+        return refused

@@ -1,0 +1,57 @@
+"""Drops what has been kept long enough. It names parts, so a row that arrives meanwhile is never among them."""
+
+from datetime import UTC, datetime
+
+from jetstream_ingest.clock import SECOND
+from jetstream_ingest.warehouse import ledger, parts
+from jetstream_ingest.warehouse.client import ClickHouseError, Warehouse
+from jetstream_ingest.warehouse.flush import windows
+from jetstream_ingest.warehouse.schema import BRONZE, DEAD_LETTERS, SILVER
+
+_DAY_US = 86400 * SECOND
+_NO_SUCH_PART = 232
+
+
+async def expire(warehouse: Warehouse, now_us: int) -> None:
+    def outlived(partition: parts.Partition, days: float) -> bool:
+        loaded = datetime.strptime(partition.id[-8:], "%Y%m%d").replace(tzinfo=UTC)
+        return days > 0 and loaded.timestamp() * SECOND + (1 + days) * _DAY_US <= now_us
+
+    settings = warehouse.settings
+    due = [w.partition for w in await windows(warehouse, SILVER) if not w.dirty and w.flushed.at_us + _DAY_US <= now_us]
+    done = [window.partition for window in await windows(warehouse, DEAD_LETTERS) if not window.dirty]
+    done += [partition for partition in await parts.partitions(warehouse, DEAD_LETTERS) if not partition.for_gold]
+    due += [partition for partition in done if outlived(partition, settings.dlq_days)]
+    due += [p for p in await parts.partitions(warehouse, BRONZE) if outlived(p, settings.bronze_days)]
+    for partition in due:
+        await _drop(warehouse, partition)
+
+
+async def dead_letters_expired_until(warehouse: Warehouse) -> int:
+    """The latest `time_us` of any dead letter that retention has dropped."""
+    return int((await ledger.load(warehouse, "retention", DEAD_LETTERS)).get("until_us", ledger.Saved("0")).value)
+
+
+async def _drop(warehouse: Warehouse, partition: parts.Partition) -> None:
+    table = partition.table
+    # Audits and live marts must know what went, so that is written first.
+    if table == DEAD_LETTERS and not partition.for_gold:
+        latest_us = await warehouse.value(
+            f"SELECT toUnixTimestamp64Micro(maxIf(scrape_ts, scrape_ts < loaded_at + 60)) FROM {table} "
+            "WHERE _partition_id = {id:String}",
+            {"id": partition.id},
+        )
+        until_us = max(latest_us, await dead_letters_expired_until(warehouse))
+        await ledger.save(warehouse, "retention", table, {"until_us": until_us})
+    elif table != BRONZE:
+        await ledger.save(warehouse, "expire", table, {partition.id: partition.state})
+    async with ledger.recorded(warehouse, "expire", table) as run:
+        run.rows = partition.rows
+        for name in partition.part_names:
+            try:
+                await warehouse.execute(f"ALTER TABLE {table} DROP PART '{name}'", max_partition_size_to_drop="0")
+            except ClickHouseError as error:
+                if error.code != _NO_SUCH_PART:  # merged since; its successor will have its turn
+                    raise
+    if table != BRONZE and partition.for_gold:
+        await ledger.save(warehouse, "flush", table, {partition.id: ""})

@@ -1,0 +1,36 @@
+-- A verdict on each event of some windows, summed up by window.
+SELECT $window AS start, verdict, count(), countIf(archived), groupUniqArray(file), max(did)
+FROM (
+    SELECT
+        bluesky_ts,
+        countIf(place = 'archive') > 0 AS archived,
+        countIf(place = 'gold') AS copies,
+        countIf(place = 'archive' AND reason IN ('', 'late')) > 0 AS belongs_in_gold,
+        multiIf(
+            copies > 1, 'doubled',
+            copies = 1 OR NOT archived, 'ok',
+            countIf(place = 'unflushed') > 0, 'waiting',
+            belongs_in_gold, 'missing',
+            countIf(place = 'dead letters') > 0, 'ok',
+            -- A frame without a time_us goes by its chunk's name, up to a chunk's length after its delivery.
+            minIf(toUnixTimestamp64Micro(scrape_ts), place = 'archive') - if(bluesky_ts = 0, 3600000000, 0) <= $expired_us, 'expired',
+            'missing') AS verdict,
+        -- Reloading the file of a copy that was dead-lettered would not bring the event to gold.
+        argMaxIf(source, reason IN ('', 'late'), place = 'archive') AS file,
+        max(account) AS did
+    FROM (
+        SELECT bluesky_ts, dedup_hash, 'archive' AS place, reason, scrape_ts, file AS source, did AS account
+        FROM $name WHERE $scope
+        UNION ALL
+        SELECT bluesky_ts, dedup_hash, 'gold', '', bluesky_ts, '', '' FROM bluesky WHERE $scope
+        UNION ALL
+        SELECT bluesky_ts, dedup_hash, 'unflushed', '', bluesky_ts, '', '' FROM bluesky_dedup
+        WHERE $scope AND ($unflushed_silver)
+        UNION ALL
+        SELECT bluesky_ts, dedup_hash, if($unflushed_late, 'unflushed', 'dead letters'), '', bluesky_ts, '', ''
+        FROM bluesky_dlq WHERE $scope
+    )
+    GROUP BY bluesky_ts, dedup_hash
+)
+GROUP BY start, verdict
+ORDER BY start, verdict;

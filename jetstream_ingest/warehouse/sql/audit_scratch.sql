@@ -1,0 +1,26 @@
+-- Copies of the two ways in, with their rules, that keep nothing but keys.
+CREATE TABLE $name
+(
+    bluesky_ts DateTime64(6, 'UTC'),
+    dedup_hash UInt64,
+    scrape_ts DateTime64(6, 'UTC'),
+    reason LowCardinality(String),
+    file LowCardinality(String),
+    did String CODEC(ZSTD(1))
+)
+ENGINE = ${replicated}MergeTree
+ORDER BY bluesky_ts
+COMMENT '$ours: scratch';
+
+CREATE TABLE ${name}_events AS bluesky_raw ENGINE = Null COMMENT '$ours: scratch';
+
+CREATE MATERIALIZED VIEW ${name}_events_mv TO $name AS
+SELECT bluesky_ts, dedup_hash, scrape_ts, reason, _file AS file, data.did AS did FROM ${name}_events
+COMMENT '$ours: scratch';
+
+CREATE TABLE ${name}_unparsed AS bluesky_unparsed ENGINE = Null COMMENT '$ours: scratch';
+
+CREATE MATERIALIZED VIEW ${name}_unparsed_mv TO $name AS
+SELECT dedup_hash, scrape_ts, reason, _file AS file FROM ${name}_unparsed
+WHERE did_sha256 NOT IN (SELECT did_sha256 FROM forgotten_accounts)
+COMMENT '$ours: scratch';
