@@ -1,0 +1,2 @@
+-- How many events gold holds.
+SELECT count() AS events FROM bluesky

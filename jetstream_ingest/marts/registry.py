@@ -1,0 +1,100 @@
+"""All marts, shipped and the user's, checked against one another and put in the order to build them."""
+
+import hashlib
+import os
+import re
+from graphlib import CycleError, TopologicalSorter
+from importlib.resources import files
+from importlib.resources.abc import Traversable
+
+from jetstream_ingest.errors import ConfigError
+from jetstream_ingest.marts.definition import Mart, parse
+from jetstream_ingest.settings import Settings
+from jetstream_ingest.warehouse import s3queue
+from jetstream_ingest.warehouse.schema import core_tables
+
+KPI_HOURLY = "kpi_hourly"
+LAYERS = ("bluesky", "bluesky_live", "forgotten_accounts")
+"""What a mart may read besides other marts."""
+
+
+class Registry:
+    def __init__(self, settings: Settings) -> None:
+        folders = [files(__package__) / "sql", *([settings.marts_dir] if settings.marts_dir else [])]
+        marts = [parse(file) for folder in folders for file in _sql_files(folder)]
+        kpis = tuple(mart.name for mart in marts if mart.kind == "kpi")
+        # Its SQL is written at each build, from the KPIs that the warehouse then has.
+        marts.append(
+            Mart(KPI_HOURLY, "snapshot", ("hour",), kpis, "", about="Every KPI, one column each.", file="built in")
+        )
+        self._reserved = core_tables(settings) | set(s3queue.TABLES)
+        self._owners = _owners(marts, self._reserved | {"hour"})
+        self._marts = {mart.name: mart for mart in marts}
+        self._inputs = {mart.name: self._check_reads(mart) for mart in marts}
+        try:
+            self.marts = [self._marts[name] for name in TopologicalSorter(self._inputs).static_order()]
+        except CycleError as error:
+            raise ConfigError(f"Marts read one another in a cycle: {' -> '.join(error.args[1])}. Break it") from None
+
+    @property
+    def tables(self) -> set[str]:
+        return self._reserved | {table for mart in self.marts for table in mart.tables}
+
+    def get(self, name: str) -> Mart | None:
+        """A mart by its name, or by one of its tables'."""
+        return self._owners.get(name)
+
+    def inputs(self, mart: Mart) -> list[Mart]:
+        """Every mart that it reads, directly or not."""
+        direct = [self._marts[name] for name in self._inputs[mart.name]]
+        return list(dict.fromkeys(found for one in direct for found in (*self.inputs(one), one)))
+
+    def checksum(self, mart: Mart) -> str:
+        """Changes with the mart's SQL, and with that of whatever it reads."""
+        definitions = [(one.kind, one.grain, one.select, one.view) for one in (*self.inputs(mart), mart)]
+        return hashlib.sha256(repr(definitions).encode()).hexdigest()[:12]
+
+    def credentials(self) -> dict[str, str]:
+        """What the sources take from the environment."""
+        for mart in self.marts:
+            if missing := [name for name in mart.env if not os.environ.get(name)]:
+                raise ConfigError(
+                    f"Source {mart.name} ({mart.file}) needs {', '.join(missing)}: set it in the environment"
+                )
+        return {name: os.environ[name] for mart in self.marts for name in mart.env}
+
+    def _check_reads(self, mart: Mart) -> list[str]:
+        if unknown := [name for name in mart.reads if name not in self._owners and name not in LAYERS]:
+            raise ConfigError(
+                f"Mart file {mart.file}: it reads {unknown[0]}, which is neither a mart nor one of {LAYERS}"
+            )
+        inputs = [self._owners[name].name for name in mart.reads if name in self._owners]
+        local = set(re.findall(r"(?i)\b(\w+)\s+AS\s*\(", mart.select))
+        for name in set(re.findall(r"(?i)\b(?:FROM|(?<!ARRAY )JOIN)\s+(\w+)\b(?![.(])", mart.select)) - local:
+            owner = self._owners.get(name)
+            if (owner and name in owner.tables and owner.name not in inputs) or (
+                name in LAYERS and name not in mart.reads
+            ):
+                raise ConfigError(f"Mart file {mart.file}: it selects from {name}. Add that to `-- reads:`")
+        return inputs
+
+
+def _sql_files(folder: Traversable) -> list[Traversable]:
+    try:
+        found = [file for file in folder.iterdir() if file.name.lower().endswith(".sql") and file.name[0] != "."]
+    except OSError as error:
+        raise ConfigError(f"marts_dir: cannot list {folder} ({error.strerror})") from None
+    return sorted(found, key=lambda file: file.name)
+
+
+def _owners(marts: list[Mart], reserved: set[str]) -> dict[str, Mart]:
+    owners: dict[str, Mart] = {}
+    taken = dict.fromkeys(reserved, "jetstream-ingest itself")
+    for mart in marts:
+        for name in {mart.name, *mart.tables}:
+            if name.lower() in taken:
+                raise ConfigError(
+                    f"Mart file {mart.file}: the name {name} is taken by {taken[name.lower()]}. Rename it"
+                )
+            taken[name.lower()], owners[name] = mart.file, mart
+    return owners

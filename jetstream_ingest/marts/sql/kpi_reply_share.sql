@@ -1,0 +1,9 @@
+-- name: reply_share
+-- kind: kpi
+-- grain: hour
+-- reads: bluesky
+-- The share of new posts that are replies.
+SELECT toStartOfHour(bluesky_ts) AS hour, avg(data.commit.record.reply.parent.uri.:String IS NOT NULL) AS value
+FROM $events
+WHERE collection = 'app.bsky.feed.post' AND operation = 'create'
+GROUP BY hour

@@ -1,0 +1,16 @@
+-- name: likes_per_post
+-- kind: daily
+-- grain: day, uri, cid
+-- reads: bluesky
+-- Likes created, by what they point at.
+SELECT day, subject_uri AS uri, subject_cid AS cid, likes
+FROM (
+    SELECT
+        day,
+        ifNull(data.commit.record.subject.uri.:String, '') AS subject_uri,
+        ifNull(data.commit.record.subject.cid.:String, '') AS subject_cid,
+        count() AS likes
+    FROM $events
+    WHERE collection = 'app.bsky.feed.like' AND operation = 'create' AND subject_cid != ''
+    GROUP BY day, subject_uri, subject_cid
+)

@@ -1,0 +1,9 @@
+-- name: top_event_types
+-- kind: daily
+-- grain: day, event
+-- reads: bluesky
+-- Records created and their authors, by collection. `posts` and `count` are the same number.
+SELECT day, collection AS event, count() AS posts, count() AS count, uniqState(did) AS users
+FROM $events
+WHERE operation = 'create'
+GROUP BY day, event
