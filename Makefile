@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: run demo test lint chaos bench soak check-deploy
+
+run: $(VENV)/installed
+	$(BIN)/jetstream-ingest run $(ARGS)
+
+demo: $(VENV)/installed
+	$(BIN)/jetstream-ingest demo $(ARGS)
+
+test: $(VENV)/installed-dev
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+chaos: $(VENV)/installed-dev
+	CHAOS_KILLS=$${CHAOS_KILLS:-200} $(BIN)/pytest -s --timeout 7200 tests/test_chaos.py
+
+bench: $(VENV)/installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: $(VENV)/installed
+	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+check-deploy: $(VENV)/installed-dev
+	PATH="$(abspath $(BIN)):$$PATH" deploy/check
+
+# uv installs in seconds what takes pip minutes.
+$(BIN)/uv:
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check uv
+
+$(VENV)/installed: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --native-tls --python $(BIN)/python --editable .
+	touch $@
+
+$(VENV)/installed-dev: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --native-tls --python $(BIN)/python --editable '.[dev]'
+	touch $@ $(VENV)/installed

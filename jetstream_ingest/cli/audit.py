@@ -1,0 +1,65 @@
+import sys
+
+import click
+from rich.progress import TaskID
+
+from jetstream_ingest.archive.catalog import Archive
+from jetstream_ingest.cli.options import prepared, with_settings, with_span
+from jetstream_ingest.cli.output import print_table, progress, say
+from jetstream_ingest.clock import LATEST_US, iso
+from jetstream_ingest.errors import ConfigError, IngestError
+from jetstream_ingest.settings import Settings
+from jetstream_ingest.upkeep.audit import Report
+from jetstream_ingest.upkeep.audit import audit as run_audit
+
+
+@click.command()
+@click.option("--repair", is_flag=True, help="Reload what is missing and remove doubles, then compare again.")
+@with_span
+@with_settings()
+async def audit(settings: Settings, span_us: tuple[int, int] | None, repair: bool) -> None:
+    """Check that every archived event is in gold once, or is a dead letter. Exits 1 if not."""
+    if not settings.has_archive:
+        raise ConfigError("archive: an audit needs the archive. Give its folder or gs:// URL, not none")
+    async with prepared(settings) as warehouse:
+        with progress() as bar:
+            steps: dict[str, TaskID] = {}
+
+            def show(step: str, done: int, total: int) -> None:
+                steps[step] = steps[step] if step in steps else bar.add_task(step)
+                bar.update(steps[step], completed=done, total=total)
+
+            archive = Archive(settings.archive)
+            before, after = await run_audit(warehouse, archive, span_us or (0, LATEST_US), show, repair=repair)
+    if not before.files and not before.findings:
+        raise IngestError(f"{settings.archive} has no chunks{' in that range' if span_us else ''}: nothing was checked")
+    _print(before)
+    if after:
+        say("After the repair:", "bold")
+        _print(after)
+    elif before.findings:
+        say("`audit --repair` reloads what is missing and removes doubles.")
+    if not (after or before).clean:
+        sys.exit(1)
+
+
+def _print(report: Report) -> None:
+    say(f"Read {report.frames:,} frames, {report.events:,} distinct, from {report.files:,} files.")
+    if report.waiting:
+        say(f"{report.waiting:,} wait for the next flush.")
+    if report.expired:
+        say(f"{report.expired:,} were dead letters that retention has dropped.")
+    for name, problem in report.unreadable.items():
+        say(f"{name} could not be read to its end: {problem}.", "red")
+    if report.findings:
+        rows = [
+            (iso(f.window_us) if f.window_us else "no time", f.problem, f.events, _some(f.files), f.example)
+            for f in report.findings
+        ]
+        print_table(["window", "problem", "events", "files", "one of the accounts"], rows)
+    missing, doubled = (sum(f.events for f in report.findings if f.problem == kind) for kind in ("missing", "doubled"))
+    say("The warehouse agrees with the archive." if report.clean else f"{missing:,} missing, {doubled:,} doubled.")
+
+
+def _some(files: list[str]) -> str:
+    return ", ".join(files[:3]) + (f" and {len(files) - 3} more" if len(files) > 3 else "")

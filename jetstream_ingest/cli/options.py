@@ -1,0 +1,98 @@
+"""The options that commands share, and the step from them to `Settings`."""
+
+import functools
+import inspect
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, get_origin
+
+import click
+import uvloop
+
+from jetstream_ingest import logs
+from jetstream_ingest.archive.catalog import Archive
+from jetstream_ingest.clock import LATEST_US, now_us, parse_time
+from jetstream_ingest.configuration import load_settings
+from jetstream_ingest.errors import ConfigError
+from jetstream_ingest.marts.registry import Registry
+from jetstream_ingest.settings import Settings
+from jetstream_ingest.upkeep.prepare import prepare
+from jetstream_ingest.warehouse.client import Warehouse
+
+Command = Callable[..., Any]
+_EVERYDAY = ("archive", "clickhouse", "database", "marts_dir")
+# A flag would show in the list of processes.
+_NO_FLAG = ("clickhouse_password", "s3queue_key_id", "s3queue_secret")
+
+
+def with_settings(shown: Collection[str] = _EVERYDAY) -> Callable[[Command], Command]:
+    """Give a command a flag for each setting, and pass it `settings`. Its help lists only those in `shown`."""
+    names = [name for name in Settings.model_fields if name not in _NO_FLAG]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def call(config: Path | None, **arguments: Any) -> None:
+            flags = {name: value for name in names if (value := arguments.pop(name)) not in (None, ())}
+            settings = load_settings(config, flags)
+            logs.configure(settings.log_level, settings.log_format)
+            if inspect.iscoroutine(result := command(settings=settings, **arguments)):
+                uvloop.run(result)
+
+        wrapped: Command = call
+        for name in reversed(names):
+            field = Settings.model_fields[name]
+            many = get_origin(field.annotation) is list
+            default = "" if many or field.default is None else f" [{field.default}]"
+            wrapped = click.option(
+                f"--{name.replace('_', '-')}",
+                multiple=many,
+                metavar="VALUE",
+                hidden=name not in shown,
+                help=f"{field.description}{default}",
+            )(wrapped)
+        return click.option("--config", type=click.Path(path_type=Path), help="A TOML file of settings.")(wrapped)
+
+    return decorate
+
+
+def with_span(command: Command) -> Command:
+    """Add --from and --to, and pass `span_us`, which is None if neither is given."""
+
+    def parse(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
+        try:
+            return None if text is None else min(max(0, parse_time(text, now_us())), LATEST_US)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    @click.option("--from", "from_us", metavar="TIME", callback=parse, help="An age (2h), an ISO time or a time_us.")
+    @click.option("--to", "to_us", metavar="TIME", callback=parse, help="The end of that range.")
+    @functools.wraps(command)
+    def call(from_us: int | None, to_us: int | None, **arguments: Any) -> Any:
+        span_us = (from_us or 0, LATEST_US if to_us is None else to_us)
+        if span_us[0] > span_us[1]:
+            raise click.BadParameter("--from is after --to")
+        return command(span_us=None if from_us is None and to_us is None else span_us, **arguments)
+
+    return call
+
+
+def archive_of(settings: Settings) -> Archive | None:
+    return Archive(settings.archive) if settings.has_archive else None
+
+
+def warehouse_of(settings: Settings) -> Warehouse:
+    if not settings.has_warehouse:
+        raise ConfigError("clickhouse: this command needs a warehouse. Give a URL or a folder, not none")
+    return Warehouse(settings)
+
+
+@asynccontextmanager
+async def prepared(
+    settings: Settings, registry: Registry | None = None, *archives: Archive
+) -> AsyncIterator[Warehouse]:
+    """The warehouse, migrated and told what the archives remember."""
+    registry = registry or Registry(settings)
+    async with warehouse_of(settings) as warehouse:
+        await prepare(warehouse, registry, archive_of(settings), *archives)
+        yield warehouse

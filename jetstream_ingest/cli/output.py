@@ -1,0 +1,77 @@
+"""Tables and progress bars. Text from the feed is never read as markup, and cannot steer the terminal."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import orjson
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from jetstream_ingest.errors import IngestError, printable
+from jetstream_ingest.marts.runner import Outcome
+
+_BAR = 20
+_UNWRAPPED = 1_000_000
+
+
+def _console(*, stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not console.is_terminal and not stderr:
+        console.width = _UNWRAPPED
+    return console
+
+
+def say(text: str, style: str = "", *, stderr: bool = False) -> None:
+    _console(stderr=stderr).print(Text(printable(text), style), soft_wrap=True)
+
+
+def print_rows(rows: Sequence[Mapping[str, Any]], title: str = "") -> None:
+    print_table(list(rows[0]) if rows else [], [list(row.values()) for row in rows], title)
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], title: str = "", *, bars: bool = False) -> None:
+    """With `bars`, and on a terminal, the last column of counts is drawn as well."""
+    console, rows = _console(), list(rows)
+    numeric = [
+        bool(rows) and all(type(row[i]) in (int, float) or row[i] is None for row in rows) for i in range(len(columns))
+    ]
+    counts = [i for i in range(len(columns)) if len(rows) > 1 and all(type(r[i]) is int and r[i] >= 0 for r in rows)]
+    drawn = counts[-1] if counts and bars and console.is_terminal else None
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name, is_number in zip(columns, numeric, strict=True):
+        table.add_column(
+            Text(printable(name)), justify="right" if is_number else "left", overflow="fold", no_wrap=is_number
+        )
+    most = max(row[drawn] for row in rows) or 1 if drawn is not None else 1
+    for row in rows:
+        cells = [Text(_cell(value, grouped=bars and console.is_terminal)) for value in row]
+        if drawn is not None:
+            cells[drawn].append(" " + ("█" * round(_BAR * row[drawn] / most)).ljust(_BAR, "·"), "cyan")
+        table.add_row(*cells)
+    if title:
+        console.print(Text(f"\n{title}", "bold"))
+    console.print(table)
+
+
+def _cell(value: Any, grouped: bool) -> str:
+    if type(value) is int and grouped and value < 10**12:
+        return f"{value:,}"
+    if isinstance(value, str | int | float) and not isinstance(value, bool):
+        return printable(str(value))
+    return "NULL" if value is None else printable(orjson.dumps(value).decode())
+
+
+def progress() -> Progress:
+    """Drawn on a terminal only."""
+    console = _console(stderr=True)
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+
+
+def report_marts(outcome: Outcome) -> None:
+    say(f"Built {len(outcome.built)} marts." if outcome.built or outcome.failed else "The marts are up to date.")
+    if outcome.failed:
+        raise IngestError("\n".join(f"Mart {name} failed. {error}" for name, error in outcome.failed.items()))

@@ -1,0 +1,46 @@
+import asyncio
+import signal
+from pathlib import Path
+
+import click
+import uvloop
+
+from jetstream_ingest.clock import now_us, parse_time
+from jetstream_ingest.errors import IngestError
+from jetstream_ingest.simulator import server
+
+
+@click.command()
+@click.argument("files", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--listen", default="127.0.0.1:6008", show_default=True, help="host:port; port 0 takes a free one.")
+@click.option("--seed", default=1, show_default=True, help="The same seed and start give the same traffic.")
+@click.option("--rate", default=400.0, type=click.FloatRange(0.001, 1e6), show_default=True, help="Events a second.")
+@click.option("--since", default="now", show_default=True, help="When the traffic starts: an age, ISO time or time_us.")
+@click.option("--count", type=click.IntRange(0), help="Fall silent after this many frames.")
+@click.option("--mess/--no-mess", default=True, show_default=True, help="Mix in copies, late events and bad ones.")
+def simulate(
+    files: tuple[Path, ...], listen: str, seed: int, rate: float, since: str, count: int | None, mess: bool
+) -> None:
+    """Serve a stand-in Jetstream, and print its URL. It replays FILES (JSON lines), or makes traffic up."""
+    try:
+        start_us = parse_time(since, now_us())
+        host, _, port = listen.rpartition(":")
+        if not port.isdecimal() or int(port) > 65535:
+            raise ValueError(f"--listen {listen!r} is not host:port")
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    made_up = server.synthetic(seed=seed, start_us=start_us, rate=rate, count=count, mess=mess)
+
+    async def serve() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        source = server.replay(files) if files else made_up
+        async with server.serve(source, host or "127.0.0.1", int(port), paced=not files) as url:
+            click.echo(url)
+            await stop.wait()
+
+    try:
+        uvloop.run(serve())
+    except OSError as error:
+        raise IngestError(f"Cannot serve on {listen} ({error.strerror}): choose another with --listen") from None

@@ -1,0 +1,60 @@
+import sys
+from contextlib import nullcontext
+from typing import Any
+
+import click
+import orjson
+
+from jetstream_ingest.cli.options import archive_of, with_settings
+from jetstream_ingest.cli.output import say
+from jetstream_ingest.settings import Settings
+from jetstream_ingest.upkeep.status import status as read_status
+from jetstream_ingest.warehouse.client import Warehouse
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+@with_settings()
+async def status(settings: Settings, as_json: bool) -> None:
+    """Show where each layer stands. Exits 1 if one cannot be read, or the schema has drifted."""
+    async with Warehouse(settings) if settings.has_warehouse else nullcontext() as warehouse:
+        report = await read_status(archive_of(settings), warehouse)
+    if as_json:
+        click.echo(orjson.dumps(report, option=orjson.OPT_INDENT_2))
+    else:
+        print_status(report)
+    if any(half["error"] or half.get("drift") for half in (report["archive"], report["warehouse"]) if half):
+        sys.exit(1)
+
+
+def print_status(report: dict[str, Any]) -> None:
+    def line(label: str, text: object, style: str = "") -> None:
+        say(f"{label:<16}{text}", style)
+
+    for name in ("archive", "warehouse"):
+        half = report[name]
+        line(name.capitalize(), half["location"] if half else "off", "bold")
+        if half and half["error"]:
+            line("  error", half["error"], "red")
+        elif half and half.get("pending_migrations"):
+            line("  schema", "not up to date: `run` or `migrate` sees to it")
+        elif half and half["position"]:
+            line("  position", f"{half['position']} ({half['position_us']}), {half['age_seconds']:,} s ago")
+        elif half:
+            line("  position", "none yet")
+    warehouse = report["warehouse"] or {}
+    for change in warehouse.get("drift", []):
+        line("  drift", change, "red")
+    if "rows" in warehouse:
+        for layer, rows in warehouse["rows"].items():
+            line(f"  {layer}", f"{rows:,} rows")
+        letters = ", ".join(f"{count:,} {reason}" for reason, count in warehouse["dead_letters"].items() if count)
+        line("  dead letters", letters or "none")
+        last = warehouse["last_flush"]
+        line("  flush", f"last at {last['started_at'][:19]}" if last else "none yet")
+        line("  waiting", f"{warehouse['dirty_windows']} dirty windows")
+        for run in warehouse["failing"]:
+            line("  failing", f"{run['job']} {run['name']}: {run['error']}", "red")
+    line("Gaps", len(report["gaps"]) or "none", "bold")
+    for gap in report["gaps"]:
+        line(f"  {gap['reason']}", f"{gap['from']} to {gap['to']}", "red")

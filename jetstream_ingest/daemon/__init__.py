@@ -1,0 +1,1 @@
+"""The daemon: wiring, supervision, the scheduler and the HTTP endpoints."""

@@ -1,0 +1,171 @@
+"""Keeps bronze up with the feed: from the lane while it can, from the archive when it has fallen behind."""
+
+import asyncio
+import time
+from itertools import islice
+
+from jetstream_ingest import metrics
+from jetstream_ingest.archive.catalog import Archive
+from jetstream_ingest.batch import Batch, Bookmark, Gap
+from jetstream_ingest.daemon.lane import Lane, Sealed
+from jetstream_ingest.daemon.vitals import Vitals
+from jetstream_ingest.errors import Unavailable
+from jetstream_ingest.logs import log
+from jetstream_ingest.marts.registry import Registry
+from jetstream_ingest.upkeep.prepare import prepare
+from jetstream_ingest.upkeep.replay import load_entry
+from jetstream_ingest.warehouse import ledger, s3queue
+from jetstream_ingest.warehouse.client import Warehouse
+from jetstream_ingest.warehouse.loader import INSERT_BYTES, Loader
+from jetstream_ingest.warehouse.schema import Drifted
+
+TASK = "warehouse"
+_INSERT_SECONDS = 1.0
+_POSITION_SECONDS = 5.0
+
+
+def report_gap(gap: Gap) -> None:
+    log.error(f"Gap in the feed: events from {gap} are missing for good", **gap._asdict())
+    metrics.gaps.inc()
+    metrics.gap_seconds.inc((gap.to_us - gap.from_us) / 1e6)
+
+
+class Follower:
+    def __init__(
+        self, warehouse: Warehouse, registry: Registry, archive: Archive | None, lane: Lane, vitals: Vitals
+    ) -> None:
+        self.ready = asyncio.Event()
+        """Set while the schema is in place and the last attempt worked."""
+        self._warehouse, self._registry, self._archive = warehouse, registry, archive
+        self._lane, self._vitals = lane, vitals
+        self._direct = warehouse.settings.load_mode == "direct"
+        self._loader = Loader(warehouse)
+        self._work: Batch | Sealed | None = None
+        self.head_us = 0
+        self._unsaved_us = 0
+        self._saved_at = self._inserted_at = 0.0
+        self._hurry = False
+        self._idle = False
+
+    async def recover(self) -> tuple[int, Bookmark]:
+        """Where to resume when there is no archive to say."""
+
+        async def read() -> dict[str, int]:
+            await prepare(self._warehouse, self._registry)
+            return await ledger.positions(self._warehouse)
+
+        saved = await self._vitals.persist(TASK, read)
+        return max(saved.get("time_us", 0), saved.get("chunk", 0)), Bookmark(
+            *(saved.get(k, 0) for k in Bookmark._fields)
+        )
+
+    async def run(self, head_us: int) -> None:
+        """`head_us` is the archive's newest chunk."""
+        self.head_us = head_us
+        while True:
+            try:
+                await self._connect()
+                while self.ready.is_set():
+                    await self._step()
+                    self._vitals.recovered(TASK)
+            except Unavailable as error:
+                if isinstance(error, Drifted):
+                    metrics.schema_drift.set(len(error.changes))
+                self.ready.clear()
+                metrics.warehouse_up.set(0)
+                self._lane.doubt()
+                await self._vitals.wait_after(TASK, error)
+
+    def recheck(self) -> None:
+        """Something else met an error. Look at the warehouse anew, in case it was emptied."""
+        self.ready.clear()
+        self._idle = False
+
+    async def drain(self) -> None:
+        self._hurry, self._idle = True, False
+        while not self._idle:
+            await asyncio.sleep(0.02)
+
+    async def _connect(self) -> None:
+        self._idle = False
+        await prepare(self._warehouse, self._registry, self._archive)
+        await s3queue.reconcile(self._warehouse)
+        metrics.schema_drift.set(0)
+        metrics.warehouse_up.set(1)
+        self.ready.set()
+        if self._archive:
+            await self._catch_up(self._archive)
+
+    async def _step(self) -> None:
+        lane, fed_us = self._lane, self._vitals.reached_us["feed"]
+        await self._save_notes()
+        if self._work is None:
+            due = time.monotonic() - self._inserted_at >= _INSERT_SECONDS or lane.fill > 0.5 or self._hurry
+            self._work = lane.take(INSERT_BYTES) if due else None
+        self._idle = self._work is None and not lane and not self._unsaved_us
+        if isinstance(self._work, Batch):
+            await self._insert(self._work)
+        elif self._work and self._archive:
+            await self._pass(self._archive, self._work)
+        else:
+            if self._direct and not lane and not lane.dropping:
+                self._vitals.reach("bronze", fed_us)
+            await asyncio.sleep(0.05)
+        if isinstance(self._work, Batch) and not self._archive:
+            self._unsaved_us = max(self._unsaved_us, self._work.high_us)
+        self._work = None
+
+    async def _insert(self, batch: Batch) -> None:
+        # While there is a backlog, go straight on to the next insert.
+        self._inserted_at = 0 if self._lane.fill > 0.1 else time.monotonic()
+        await self._loader.insert(batch)
+        self._vitals.reach("bronze", batch.high_us)
+
+    async def _save_notes(self) -> None:
+        lane = self._lane
+        if gaps := list(lane.gaps):
+            await ledger.save_gaps(self._warehouse, gaps)
+            del lane.gaps[: len(gaps)]
+        if bookmark := lane.bookmark:
+            await ledger.save_positions(self._warehouse, **bookmark._asdict())
+            lane.bookmark = None if lane.bookmark == bookmark else lane.bookmark
+        if self._unsaved_us and (self._hurry or time.monotonic() - self._saved_at >= _POSITION_SECONDS):
+            saved_us = (await ledger.positions(self._warehouse)).get("time_us", 0)
+            await ledger.save_positions(self._warehouse, time_us=max(saved_us, self._unsaved_us))
+            self._unsaved_us, self._saved_at = 0, time.monotonic()
+
+    async def _pass(self, archive: Archive, chunk: Sealed) -> None:
+        """Move the position past a chunk, reading it and any before it that did not all come through the lane."""
+        self.head_us = chunk.time_us
+        if self._direct and self._lane.whole(chunk) and await self._position() == chunk.previous_us:
+            await ledger.save_positions(self._warehouse, chunk=chunk.time_us)
+        else:
+            await self._catch_up(archive)
+
+    async def _position(self) -> int:
+        return (await ledger.positions(self._warehouse)).get("chunk" if self._direct else "rejected", 0)
+
+    async def _catch_up(self, archive: Archive) -> None:
+        """In s3queue mode ClickHouse pulls the chunks, and only the rejected frames are left to us."""
+        position_us, head_us = await self._position(), self.head_us
+        if position_us >= head_us:
+            return
+        if self._direct and position_us:
+            self._vitals.reached_us["bronze"] = min(self._vitals.reached_us["bronze"], position_us)
+        entries = (archive.entries if self._direct else archive.rejected)(position_us + 1, head_us)
+        while page := await asyncio.to_thread(lambda: list(islice(entries, 100))):
+            if self._direct:
+                log.info("Loading the warehouse from the archive", next=page[0].name)
+            for entry in page:
+                loaded = await load_entry(self._loader, archive, entry)
+                if loaded.problem:
+                    log.error(f"Chunk {entry.name} was loaded only in part: {loaded.problem}", frames=loaded.frames)
+                    gap = Gap(position_us or entry.time_us, entry.time_us, "damaged")
+                    await ledger.save_gaps(self._warehouse, [gap])
+                    report_gap(gap)
+                if entry.is_chunk:
+                    await ledger.save_positions(self._warehouse, chunk=entry.time_us)
+                    self._vitals.reached_us["bronze"] = position_us = entry.time_us
+                self._vitals.recovered(TASK)
+        if not self._direct:
+            await ledger.save_positions(self._warehouse, rejected=head_us)

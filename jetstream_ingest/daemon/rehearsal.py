@@ -1,0 +1,41 @@
+"""Runs the real daemon on simulated traffic, to its end."""
+
+import asyncio
+from collections.abc import Callable
+
+from prometheus_client import REGISTRY
+
+from jetstream_ingest.clock import SECOND, now_us
+from jetstream_ingest.daemon.main import Daemon
+from jetstream_ingest.daemon.tasks import first_of
+from jetstream_ingest.marts.registry import Registry
+from jetstream_ingest.marts.runner import Runner
+from jetstream_ingest.simulator import server
+from jetstream_ingest.upkeep.prepare import prepare
+from jetstream_ingest.warehouse.client import Warehouse
+from jetstream_ingest.warehouse.flush import flush
+
+HOURS = 4
+
+
+async def rehearse(warehouse: Warehouse, frames: int, on_progress: Callable[[int], None]) -> None:
+    stop, registry = asyncio.Event(), Registry(warehouse.settings)
+
+    async def stop_when_all_are_in() -> None:
+        while (received := int(REGISTRY.get_sample_value("jetstream_ingest_events_in_total") or 0)) < frames:
+            on_progress(received)
+            await asyncio.sleep(0.1)
+        on_progress(frames)
+        stop.set()
+        await asyncio.Event().wait()
+
+    await prepare(warehouse, registry)
+    seconds = HOURS * 3600
+    traffic = server.synthetic(
+        seed=1, start_us=now_us() - (seconds + 600) * SECOND, rate=frames / seconds, count=frames
+    )
+    async with server.serve(traffic, "127.0.0.1", 0, compression=False) as url:
+        settings = warehouse.settings.model_copy(update={"jetstream": [url], "build_marts": False})
+        await first_of(Daemon(settings).run(stop), stop_when_all_are_in())
+    await flush(warehouse)
+    await Runner(warehouse, registry).refresh()

@@ -1,0 +1,75 @@
+"""Reads a file or a chunk into bronze, a bounded batch at a time."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from jetstream_ingest.archive.catalog import Archive, Entry
+from jetstream_ingest.archive.reader import Unreadable, read_frames
+from jetstream_ingest.batch import Batch
+from jetstream_ingest.clock import now_us
+from jetstream_ingest.errors import Unavailable
+from jetstream_ingest.feed.frames import validate
+from jetstream_ingest.warehouse.loader import INSERT_BYTES, Loader
+
+_FRAME_OVERHEAD = 100
+_SAMPLE = 1000
+
+
+@dataclass
+class Loaded:
+    frames: int = 0
+    unparsed: int = 0
+    """Of those, the ones that went straight to the dead letters."""
+    problem: str = ""
+    """Why the file was not read to its end."""
+
+
+async def load_file(
+    loader: Loader,
+    file: BinaryIO,
+    name: str,
+    *,
+    received_us: int = 0,
+    trusted: bool = False,
+    on_batch: Callable[[int], None] = lambda frames: None,
+) -> Loaded:
+    """Unless `trusted` to come from the feed, a file that starts with no event at all is refused."""
+    loaded = Loaded()
+    batches = _batches(file, loaded, trusted)
+    while batch := await asyncio.to_thread(next, batches, None):
+        loaded.unparsed += await loader.insert(batch, name, received_us)
+        loaded.frames += len(batch)
+        on_batch(len(batch))
+        del batch  # or two would be in memory while the next is read
+    return loaded
+
+
+async def load_entry(loader: Loader, archive: Archive, entry: Entry) -> Loaded:
+    file = await asyncio.to_thread(archive.store.open, entry.name)
+    if not file:
+        raise Unavailable(f"{entry.name} left the archive after it was listed: try again")
+    with file:
+        return await load_file(loader, file, entry.name, received_us=entry.time_us, trusted=True)
+
+
+def _batches(file: BinaryIO, loaded: Loaded, trusted: bool) -> Iterator[Batch]:
+    frames = read_frames(file)
+    while not loaded.problem:
+        raw, size = [], 0
+        try:
+            for frame in frames:
+                raw.append(frame)
+                size += len(frame) + _FRAME_OVERHEAD
+                if size >= INSERT_BYTES:
+                    break
+        except Unreadable as error:
+            loaded.problem = str(error)
+        if not raw:
+            return
+        if not trusted and not loaded.frames and not validate(raw[:_SAMPLE], now_us=now_us()).frames:
+            why = validate(raw[:1], now_us=now_us()).invalid[0].error
+            loaded.problem = f"it is not Jetstream data (first line: {why}). Give one event a line, or one CSV column"
+            return
+        yield validate(raw, now_us=now_us())
