@@ -6,9 +6,12 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from jetstream_ingest.archive.catalog import Archive
 from jetstream_ingest.daemon.vitals import Vitals
 from jetstream_ingest.errors import IngestError
 from jetstream_ingest.logs import log
+from jetstream_ingest.settings import Settings
+from jetstream_ingest.warehouse.client import Warehouse
 
 
 def not_ready_because(vitals: Vitals) -> list[str]:
@@ -18,7 +21,11 @@ def not_ready_because(vitals: Vitals) -> list[str]:
 
 
 @asynccontextmanager
-async def serve(listen: str, vitals: Vitals) -> AsyncIterator[None]:
+async def serve(
+    settings: Settings, vitals: Vitals, archive: Archive | None, warehouse: Warehouse | None
+) -> AsyncIterator[None]:
+    listen = settings.listen
+
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})
 

@@ -57,7 +57,7 @@ class Daemon:
         log.info("Starting", version=__version__, archive=settings.archive, clickhouse=settings.clickhouse)
         async with AsyncExitStack() as stack:
             warehouse = await stack.enter_async_context(Warehouse(settings)) if settings.has_warehouse else None
-            await stack.enter_async_context(endpoints.serve(settings.listen, self._vitals))
+            await stack.enter_async_context(endpoints.serve(settings, self._vitals, self._archive, warehouse))
             systemd.notify("READY=1")
             await first_of(self._serve_terms(warehouse, stop), systemd.feed_watchdog())
         log.info("Stopped")
