@@ -11,7 +11,7 @@ demo: $(VENV)/installed
 	$(BIN)/jetstream-ingest demo $(ARGS)
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
