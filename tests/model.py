@@ -69,7 +69,7 @@ def _rev_us(rev):
 
 
 def fate(frame):
-    if b"[" * 100 in frame:
+    if b"[" * 100 in frame or b'{"a":' * 100 in frame:
         return Fate("rejected", (frame,))
     try:
         event = json.loads(frame)
