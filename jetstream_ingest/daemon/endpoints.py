@@ -7,6 +7,7 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from jetstream_ingest.archive.catalog import Archive
+from jetstream_ingest.daemon.page import StatusPage
 from jetstream_ingest.daemon.vitals import Vitals
 from jetstream_ingest.errors import IngestError
 from jetstream_ingest.logs import log
@@ -24,7 +25,7 @@ def not_ready_because(vitals: Vitals) -> list[str]:
 async def serve(
     settings: Settings, vitals: Vitals, archive: Archive | None, warehouse: Warehouse | None
 ) -> AsyncIterator[None]:
-    listen = settings.listen
+    listen, page = settings.listen, StatusPage(settings, vitals, archive, warehouse)
 
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})
@@ -40,6 +41,8 @@ async def serve(
 
     app = web.Application()
     app.add_routes([web.get("/metrics", metrics), web.get("/healthz", healthz), web.get("/readyz", readyz)])
+    app.router.add_get("/", page.handle)
+    app.cleanup_ctx.append(page.running)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
     await runner.setup()
     host, _, port = listen.rpartition(":")
