@@ -24,11 +24,11 @@ class Place:
     """The user asked for nothing earlier."""
 
     @classmethod
-    def at_start(cls, position_us: int, since_us: int, hosts: int) -> Self:
+    def at_start(cls, position_us: int, since_us: int, hosts: int, now_us: int) -> Self:
         if not position_us:
             return cls(since_us, since_us, since_us)
         # With several hosts, nothing says which of them stamped the stored position.
-        return cls(position_us, position_us - (FAILOVER_REWIND_US if hosts > 1 else REWIND_US))
+        return cls(position_us, min(position_us, now_us) - (FAILOVER_REWIND_US if hosts > 1 else REWIND_US))
 
     def delivered(self, high_us: int, now_us: int) -> None:
         if high_us:

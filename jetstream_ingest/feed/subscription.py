@@ -1,7 +1,7 @@
 """One WebSocket subscription to one host: the URL, the filters and the compression."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 from time import time
@@ -10,10 +10,11 @@ from urllib.parse import urlencode
 import orjson
 import zstandard
 from websockets.asyncio.client import ClientConnection, connect
-from websockets.exceptions import InvalidHandshake, InvalidStatus, InvalidURI
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
 from jetstream_ingest import __version__
 from jetstream_ingest.errors import ConfigError, Unavailable, printable
+from jetstream_ingest.feed.trimming import PING_BYTES, TrimmingConnection
 from jetstream_ingest.settings import Settings
 
 _MAX_QUERY_CHARS = 2000  # proxies in front of the hosts answer 414 to long URLs
@@ -33,20 +34,21 @@ class Refused(Unavailable):
 def _retry_after(values: Sequence[str]) -> float:
     try:
         seconds = float(values[0]) if values[0].isdecimal() else parsedate_to_datetime(values[0]).timestamp() - time()
-    except (IndexError, ValueError):
+    except (IndexError, ValueError, OverflowError):
         return 0
     return min(seconds, _MAX_RETRY_AFTER)
 
 
 @asynccontextmanager
 async def subscribe(
-    settings: Settings, host: str, cursor_us: int, *, filtered: bool = True, skip_oversize: bool = False
+    settings: Settings, host: str, cursor_us: int, *, filtered: bool = True, trimming: bool = False
 ) -> AsyncIterator[ClientConnection]:
-    options: dict[str, object] = {}
-    if filtered:
-        options |= {"wantedCollections": settings.collections, "wantedDids": settings.dids}
-    if skip_oversize:
-        options["maxMessageSizeBytes"] = settings.max_frame_bytes
+    """With `trimming`, a frame past the limit arrives cut to one byte over it, and the connection goes on.
+
+    The host's own `maxMessageSizeBytes` would drop such frames without a trace.
+    """
+    options = {"wantedCollections": settings.collections, "wantedDids": settings.dids} if filtered else {}
+    deflate = settings.compression == "deflate" and not settings.zstd_dictionary and not trimming
     by_message = len(urlencode(options, doseq=True)) > _MAX_QUERY_CHARS
     query: dict[str, object] = {"requireHello": "true"} if by_message else dict(options)
     if cursor_us:
@@ -57,19 +59,21 @@ async def subscribe(
     try:
         socket = await connect(
             url,
-            compression="deflate" if settings.compression == "deflate" and not settings.zstd_dictionary else None,
-            max_size=settings.max_frame_bytes,
+            compression="deflate" if deflate else None,
+            create_connection=TrimmingConnection if trimming else ClientConnection,
+            max_size=settings.max_frame_bytes + 1 + PING_BYTES,
             max_queue=4,
             ping_interval=None,  # the idle timer covers a dead socket, and a pong cannot pass a paused reader
             user_agent_header=f"jetstream-ingest/{__version__}",
         )
     except InvalidStatus as error:
         raise Refused(error) from None
-    except (OSError, EOFError, InvalidHandshake, InvalidURI) as error:
+    except (OSError, EOFError, ValueError, WebSocketException) as error:
         raise Unavailable(f"cannot be reached ({printable(str(error)) or type(error).__name__})") from None
     try:
         if by_message:
-            await socket.send(orjson.dumps({"type": "options_update", "payload": options}), text=True)
+            with suppress(ConnectionClosed):  # the first read will say so
+                await socket.send(orjson.dumps({"type": "options_update", "payload": options}), text=True)
         yield socket
     finally:
         # A closing handshake would have to wait behind all the frames still in flight.
@@ -84,16 +88,16 @@ class Zstd:
         self._decompressor = zstandard.ZstdDecompressor(dict_data=self._dictionary)
         self._limit = limit
 
-    def unpack(self, frame: bytes) -> bytes | None:
-        """The frame's text, or None past the limit. What is not zstd stays as it is, for validation to judge."""
-        text = b""
+    def unpack(self, frame: bytes) -> bytes:
+        """The frame's text, cut soon after the limit. What is not zstd stays as it is, for validation to judge."""
+        text = bytearray()
         try:
             if zstandard.get_frame_parameters(frame).dict_id not in (0, self._dictionary.dict_id()):
                 raise ConfigError("zstd_dictionary: the host uses another dictionary. Get its current one, or unset it")
             for piece in self._decompressor.read_to_iter(frame):
                 text += piece
                 if len(text) > self._limit:
-                    return None
+                    return bytes(text)
         except zstandard.ZstdError:
             return frame
-        return text or frame
+        return bytes(text) if text and len(frame) <= self._limit else frame  # a trimmed frame must stay oversize
