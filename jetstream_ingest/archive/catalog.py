@@ -59,19 +59,21 @@ class Archive:
 
         Listings only go forward, so look back further and further, then halve what is left.
         """
-        found, empty_from, reach = 0, now_us + CLOCK_SKEW_US + 1, _FIRST_REACH_US
+        found, empty_from, reach, page_us = 0, now_us + CLOCK_SKEW_US + 1, _FIRST_REACH_US, 0
         while empty_from > max(found + 1, EARLIEST_US):
-            start = (found + 1 + empty_from) // 2 if found else max(EARLIEST_US, now_us - reach)
+            if not found:
+                start, reach = max(EARLIEST_US, now_us - reach), reach * 8
+            elif empty_from - found <= page_us:  # the rest is likely to fit one page
+                start = found + 1
+            else:
+                start = (found + 1 + empty_from) // 2
             page = list(islice(self.chunks(start, empty_from - 1), _PAGE))
             if not page:
-                empty_from, reach = start, reach * 8
-                if not found:
-                    continue
-                # Having overshot, read on from the last chunk seen: the end may be on the very next page.
-                page = list(islice(self.chunks(found, empty_from - 1), _PAGE))
-            found = page[-1].time_us if page else found
-            if len(page) < _PAGE:
-                break
+                empty_from = start
+            elif len(page) < _PAGE:
+                return page[-1].time_us
+            else:
+                found, page_us = page[-1].time_us, page[-1].time_us - page[0].time_us
         return found
 
     def chunks(self, from_us: int = 0, to_us: int = LATEST_US) -> Iterator[Entry]:
@@ -117,9 +119,11 @@ class Archive:
         self.store.replace(f"state/forgotten/{digest}", b"")
 
     def _names(self, folder: str, start: str = "0", end: str = "~") -> Iterator[str]:
-        while True:
-            page = self.store.names(folder, start, end, _PAGE)
+        limit = _PAGE
+        while start < end:
+            page = self.store.names(folder, start, end, limit)
             yield from page
-            if len(page) < _PAGE:
+            if len(page) < limit:
                 return
+            limit = min(2 * limit, 64 * _PAGE)  # a folder is scanned whole for each page
             start = page[-1] + " "  # the first printable name after it

@@ -103,6 +103,7 @@ class FileLease:
         self._file: BinaryIO | None = None
 
     def acquire(self) -> bool:
+        self.release()  # after a try that failed halfway, our own lock would keep us out
         with _explained(self._root):
             _make_folder(self._path.parent)
             file = self._path.open("ab")

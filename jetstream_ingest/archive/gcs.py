@@ -24,7 +24,7 @@ from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 from urllib3.exceptions import HTTPError
 
 from jetstream_ingest.archive.store import LeaseLost, NameTaken
-from jetstream_ingest.errors import Unavailable, printable
+from jetstream_ingest.errors import ConfigError, Unavailable, printable
 
 _CALL: dict[str, Any] = {"retry": None, "timeout": (5, 30)}
 _LEASE_CALL: dict[str, Any] = {"retry": None, "timeout": 4}
@@ -48,9 +48,13 @@ class GcsStore:
     def __init__(self, url: str) -> None:
         self._bucket_name, _, prefix = url.removeprefix("gs://").partition("/")
         self._prefix = f"{prefix.strip('/')}/".lstrip("/")
+        if not (self._bucket_name[:1] + self._bucket_name[-1:]).isalnum():
+            raise ConfigError(f"archive: a bucket's name starts and ends with a letter or digit, unlike that in {url}")
 
     @cached_property
     def _bucket(self) -> Any:
+        # For trace labels, the client would fetch the bucket's metadata in threads of its own, with its own retries.
+        os.environ.setdefault("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
         if os.environ.get("STORAGE_EMULATOR_HOST"):  # the usual credential lookup would ask a metadata server
             client = storage.Client(project="emulator", credentials=AnonymousCredentials())
         else:
@@ -172,11 +176,14 @@ class GcsLease:
     def release(self) -> None:
         with self._lock, self._store.explained("the lease"), suppress(NotFound, PreconditionFailed):
             held, self._generation = self._generation, 0
-            if held:
-                self._store.blob(self._NAME).delete(if_generation_match=held, **_LEASE_CALL)
+            # Read first: if a renewal's reply was lost, the generation we know is not the latest.
+            generation, holder = self._read() if held else (0, "")
+            if holder == self._holder:
+                self._store.blob(self._NAME).delete(if_generation_match=generation, **_LEASE_CALL)
 
     def _read(self) -> tuple[int, str]:
         blob = self._store.blob(self._NAME)
+        blob.chunk_size = None  # a download in pieces does not learn the generation
         try:
             holder = blob.download_as_bytes(**_LEASE_CALL)
         except NotFound:
