@@ -8,6 +8,7 @@ from jetstream_ingest import metrics
 from jetstream_ingest.archive.catalog import Archive
 from jetstream_ingest.batch import Batch, Bookmark, Gap
 from jetstream_ingest.daemon.lane import Lane, Sealed
+from jetstream_ingest.daemon.tasks import until
 from jetstream_ingest.daemon.vitals import Vitals
 from jetstream_ingest.errors import Unavailable
 from jetstream_ingest.logs import log
@@ -39,13 +40,13 @@ class Follower:
         self._warehouse, self._registry, self._archive = warehouse, registry, archive
         self._lane, self._vitals = lane, vitals
         self._direct = warehouse.settings.load_mode == "direct"
+        self._position_key = "chunk" if self._direct else "rejected"
         self._loader = Loader(warehouse)
         self._work: Batch | Sealed | None = None
         self.head_us = 0
         self._unsaved_us = 0
         self._saved_at = self._inserted_at = 0.0
-        self._hurry = False
-        self._idle = False
+        self._hurry = self._following = False
 
     async def recover(self) -> tuple[int, Bookmark]:
         """Where to resume when there is no archive to say."""
@@ -73,21 +74,22 @@ class Follower:
                     metrics.schema_drift.set(len(error.changes))
                 self.ready.clear()
                 metrics.warehouse_up.set(0)
-                self._lane.doubt()
                 await self._vitals.wait_after(TASK, error)
+            self._lane.doubt()
 
     def recheck(self) -> None:
         """Something else met an error. Look at the warehouse anew, in case it was emptied."""
         self.ready.clear()
-        self._idle = False
 
     async def drain(self) -> None:
-        self._hurry, self._idle = True, False
-        while not self._idle:
-            await asyncio.sleep(0.02)
+        self._hurry = True
+        await until(lambda: not (self._work or self._lane or self._unsaved_us or self._may_trail_archive()))
+
+    def _may_trail_archive(self) -> bool:
+        return bool(self._archive) and not (self._following and self.ready.is_set())
 
     async def _connect(self) -> None:
-        self._idle = False
+        self._following = False
         await prepare(self._warehouse, self._registry, self._archive)
         await s3queue.reconcile(self._warehouse)
         metrics.schema_drift.set(0)
@@ -95,20 +97,21 @@ class Follower:
         self.ready.set()
         if self._archive:
             await self._catch_up(self._archive)
+        self._following = True
 
     async def _step(self) -> None:
         lane, fed_us = self._lane, self._vitals.reached_us["feed"]
         await self._save_notes()
         if self._work is None:
-            due = time.monotonic() - self._inserted_at >= _INSERT_SECONDS or lane.fill > 0.5 or self._hurry
-            self._work = lane.take(INSERT_BYTES) if due else None
-        self._idle = self._work is None and not lane and not self._unsaved_us
+            urgent = self._hurry or lane.fill > 0.5 or lane.has_seal
+            if urgent or time.monotonic() - self._inserted_at >= _INSERT_SECONDS:
+                self._work = lane.take(INSERT_BYTES)
         if isinstance(self._work, Batch):
             await self._insert(self._work)
         elif self._work and self._archive:
             await self._pass(self._archive, self._work)
         else:
-            if self._direct and not lane and not lane.dropping:
+            if self._direct and not lane and not lane.has_hole:
                 self._vitals.reach("bronze", fed_us)
             await asyncio.sleep(0.05)
         if isinstance(self._work, Batch) and not self._archive:
@@ -119,7 +122,8 @@ class Follower:
         # While there is a backlog, go straight on to the next insert.
         self._inserted_at = 0 if self._lane.fill > 0.1 else time.monotonic()
         await self._loader.insert(batch)
-        self._vitals.reach("bronze", batch.high_us)
+        if not self._lane.has_hole:
+            self._vitals.reach("bronze", batch.high_us)
 
     async def _save_notes(self) -> None:
         lane = self._lane
@@ -143,19 +147,21 @@ class Follower:
             await self._catch_up(archive)
 
     async def _position(self) -> int:
-        return (await ledger.positions(self._warehouse)).get("chunk" if self._direct else "rejected", 0)
+        return (await ledger.positions(self._warehouse)).get(self._position_key, 0)
 
     async def _catch_up(self, archive: Archive) -> None:
         """In s3queue mode ClickHouse pulls the chunks, and only the rejected frames are left to us."""
         position_us, head_us = await self._position(), self.head_us
-        if position_us >= head_us:
+        if position_us == head_us:
             return
-        if self._direct and position_us:
-            self._vitals.reached_us["bronze"] = min(self._vitals.reached_us["bronze"], position_us)
+        if position_us > head_us:  # it followed another archive, and would skip this one's next chunks
+            await ledger.save_positions(self._warehouse, **{self._position_key: head_us})
+            return
         entries = (archive.entries if self._direct else archive.rejected)(position_us + 1, head_us)
         while page := await asyncio.to_thread(lambda: list(islice(entries, 100))):
             if self._direct:
                 log.info("Loading the warehouse from the archive", next=page[0].name)
+                self._vitals.fall_back(position_us or page[0].time_us, "bronze", "gold")
             for entry in page:
                 loaded = await load_entry(self._loader, archive, entry)
                 if loaded.problem:
@@ -166,6 +172,8 @@ class Follower:
                 if entry.is_chunk:
                     await ledger.save_positions(self._warehouse, chunk=entry.time_us)
                     self._vitals.reached_us["bronze"] = position_us = entry.time_us
+                    if not self.ready.is_set():  # the jobs wait for a recheck, and a rebuild can take hours
+                        return
                 self._vitals.recovered(TASK)
         if not self._direct:
             await ledger.save_positions(self._warehouse, rejected=head_us)

@@ -36,6 +36,7 @@ class Lane:
         self._serial = 0
         self._dropped_through = -1
         self._doubtful_through = -1
+        self._taken_through = -1
 
     def __bool__(self) -> bool:
         return bool(self._items or self.gaps or self.bookmark)
@@ -45,8 +46,13 @@ class Lane:
         return self._bytes / self._limit
 
     @property
-    def dropping(self) -> bool:
-        return self._serial <= self._dropped_through
+    def has_hole(self) -> bool:
+        """Batches were dropped, and their chunk's seal has not been taken yet."""
+        return self._taken_through < self._dropped_through
+
+    @property
+    def has_seal(self) -> bool:
+        return any(isinstance(item, Sealed) for item in self._items)
 
     def put(self, batch: Batch) -> None:
         """For a caller with no archive, who waits while the lane is full."""
@@ -56,7 +62,7 @@ class Lane:
     def offer(self, batch: Batch, serial: int) -> None:
         """Never waits. If the lane overflows, all of it is dropped, and so is the rest of this chunk."""
         self._serial = serial
-        if not self.dropping:
+        if serial > self._dropped_through:
             self.put(batch)
         if self.fill > 1:
             self._dropped_through = self._doubtful_through = serial
@@ -80,6 +86,7 @@ class Lane:
         """The next seal, or the batches before it as one."""
         if self._items and isinstance(first := self._items[0], Sealed):
             self._items.popleft()
+            self._taken_through = first.serial
             return first
         merged, before = Batch(), self._bytes
         while self._items and isinstance(first := self._items[0], _Queued) and before - self._bytes < max_bytes:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from typing import Any
 
 from jetstream_ingest import metrics
@@ -64,7 +65,7 @@ class Scheduler:
         reached_us = self._vitals.reached_us["bronze"]
         if rows := await flush.flush(self._warehouse):
             log.info("Flushed to gold", events=rows)
-        self._vitals.reached_us["gold"] = reached_us
+        self._vitals.reached_us["gold"] = min(reached_us, self._vitals.reached_us["bronze"])  # it may have fallen back
 
     async def _build_marts(self) -> None:
         try:  # the files are read anew each time, so that one can be added without a restart
@@ -86,7 +87,8 @@ class Scheduler:
 
     async def _tidy(self) -> None:
         if self._archive:
-            await share_notes(self._warehouse, self._archive)
+            with suppress(Unavailable):  # a bucket that is down is no reason to doubt the warehouse
+                await share_notes(self._warehouse, self._archive)
         await forget.erase(self._warehouse, only_settled=True)
         await retention.expire(self._warehouse, now_us())
 

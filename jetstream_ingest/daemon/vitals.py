@@ -37,6 +37,10 @@ class Vitals:
     def reach(self, stage: str, time_us: int) -> None:
         self.reached_us[stage] = max(self.reached_us.get(stage, 0), time_us)
 
+    def fall_back(self, time_us: int, *stages: str) -> None:
+        for stage in stages:
+            self.reached_us[stage] = min(self.reached_us[stage], time_us)
+
     def failing(self, *tasks: str) -> bool:
         return any(self._failures.get(task, 0) >= _FAILING_AFTER for task in tasks)
 
