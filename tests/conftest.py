@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 
-pytest.register_assert_rewrite("tests.harness")
+pytest.register_assert_rewrite("tests.harness", "tests.mart_model")
 
 from tests.harness import Daemon, Database, start_engine  # noqa: E402 - must follow the line above
 

@@ -1,5 +1,6 @@
 """Drives the product from outside: its commands, its daemon as a real process, and its database over HTTP."""
 
+import asyncio
 import contextlib
 import http.client
 import json
@@ -20,6 +21,9 @@ from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
 from jetstream_ingest.cli import main
+from jetstream_ingest.settings import Settings
+from jetstream_ingest.warehouse import retention
+from jetstream_ingest.warehouse.client import Warehouse
 from tests import model
 
 COMMAND = [sys.executable, "-m", "jetstream_ingest"]
@@ -74,7 +78,7 @@ class Database:
         return cli(*arguments, *self.flags, *([] if "--archive" in arguments else ["--archive", "none"]), **options)
 
     def load(self, frames, *arguments):
-        return self.cli("load", "-", *arguments, stdin=b"\n".join(frames))
+        return self.cli("load", "-", *arguments, stdin=b"".join(frame + b"\n" for frame in frames))
 
     def flush(self):
         """To gold only, which is much quicker than building the marts too."""
@@ -190,3 +194,18 @@ class Daemon:
         """Returns the exit code."""
         self.process.send_signal(number)
         return self.process.wait(PATIENCE)
+
+
+def in_warehouse(db, action, **settings):
+    """Await `action(warehouse)` with the product's own client, for the jobs that take the time as an argument."""
+
+    async def run():
+        async with Warehouse(Settings(clickhouse=db.location, database=db.name, **settings)) as warehouse:
+            return await action(warehouse)
+
+    return asyncio.run(run())
+
+
+def expire(db, days_from_now, **limits):
+    now_us = int((time.time() + days_from_now * 86400) * 1e6)
+    in_warehouse(db, lambda warehouse: retention.expire(warehouse, now_us), **limits)

@@ -66,7 +66,8 @@ class Truth:
 
     def languages(self):
         declared = [one.record.get("langs") for one in self.creates if one.collection == POST]
-        return Counter(language for langs in declared if isinstance(langs, list) for language in set(langs))
+        lists = [{one for one in langs if isinstance(one, str)} for langs in declared if isinstance(langs, list)]
+        return Counter(language for langs in lists for language in langs)
 
     def kpis(self):
         hours = defaultdict(list)

@@ -41,10 +41,16 @@ STORIES = [
     notice("identity", "did:plc:ann", handle="old.test"),
     notice("identity", "did:plc:ann", T0 + SECOND, handle="ann.test"),
     notice("identity", "did:plc:ann", T0 + 2 * SECOND),
+    commit(9, langs=["en", 1, "en", None, "xx"]),
     commit(8, collection="com.example.post", text="not Bluesky's"),
 ]
+BURSTS = [T0 + hours * 3600 * SECOND for hours in (-52, -38.8, -14.8, 21)]  # two of them cross midnight
 FRAMES = [
-    *(frame for _, frame in generate(seed=4, start_us=T0 - 2 * 86400 * SECOND, rate=0.02, count=6000)),
+    *(
+        frame
+        for n, start_us in enumerate(BURSTS)
+        for _, frame in generate(seed=n, start_us=int(start_us), rate=1, count=1500)
+    ),
     *(case["frame"].encode() for case in EDGE_CASES),
     *STORIES,
 ]
@@ -52,7 +58,7 @@ FRAMES = [
 
 @pytest.fixture(scope="module")
 def built(clickhouse):
-    """Three and a half days, shuffled, and loaded in overlapping halves with the marts built after each."""
+    """Several days, shuffled, and loaded in overlapping halves with the marts built after each."""
     db = Database(clickhouse, f"test_marts_{os.getpid()}")
     shuffled = random.Random(1).sample(FRAMES, len(FRAMES))
     db.load(shuffled[:5000])
@@ -100,7 +106,7 @@ def test_named_queries_equal_a_count_in_plain_python(built):
     assert answer(built, "top_event_types_by_users") == top(users)
     assert answer(built, "most_used_languages", "-p", "limit=3") == top(truth.languages(), 3)
     hours = Counter((one.time_us // (3600 * SECOND) % 24, one.collection) for one in truth.creates)
-    by_hour = [(hour, *(hours[hour, kind] for kind in (POST, REPOST, LIKE))) for hour in range(24)]
+    by_hour = [(hour, *(hours[hour, kind] for kind in (POST, REPOST, LIKE))) for hour in sorted({h for h, _ in hours})]
     assert answer(built, "when_people_use_bluesky") == by_hour
 
     texts = {one.uri: text_at(one.record, "text") for one in truth.posts}

@@ -2,11 +2,13 @@
 
 import codecs
 import io
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, BinaryIO
 
+import orjson
 import zstandard
 from isal import igzip_lib, isal_zlib
 
@@ -15,6 +17,7 @@ from jetstream_ingest.errors import IngestError
 
 _BLOCK = 1 << 18
 _MAX_ROW_BYTES = 2 * MAX_FRAME_BYTES + 4  # CSV may double every byte
+_HEADER = re.compile(rb'"?[\w ]{1,40}"?\s*')
 _UNSUPPORTED = {b"PK\x03\x04": "zip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"PAR1": "Parquet"}
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -32,21 +35,16 @@ def read_frames(file: BinaryIO) -> Iterator[bytes]:
     """Plain, gzip or zstd; UTF-8, UTF-16 or UTF-32; JSON lines or one-column CSV. Told by content, not by name."""
     try:
         lines = _lines(_utf8(_unpacked(iter(partial(file.read, _BLOCK), b""))))
-        first = next((line for line in lines if line.strip()), b"").removeprefix(codecs.BOM_UTF8)
-        if _is_header(first):
-            yield from _csv(lines)
-        elif first.startswith(b'"{'):
-            yield from _csv(chain([first], lines))
-        else:
-            for line in chain([first], lines):
-                if line.strip():
-                    yield line.rstrip(b"\r\n").removeprefix(codecs.BOM_UTF8)
+        head = [line.removeprefix(codecs.BOM_UTF8) for line in islice(filter(bytes.strip, lines), 1)]
+        if head and _HEADER.fullmatch(head[0]):
+            head += islice(lines, 1)
+            if head[0].strip(b'"\r\n') == b"data" or head[-1].startswith(b'"{'):
+                yield from _csv(chain(head[1:], lines))
+                return
+        rows = chain(head, lines)
+        yield from _csv(rows) if head and head[0].startswith(b'"{') else _json_lines(rows)
     except (igzip_lib.IsalError, zstandard.ZstdError, UnicodeError, OSError) as error:
         raise Unreadable(f"it is corrupt ({error})") from None
-
-
-def _is_header(line: bytes) -> bool:
-    return len(line) < 20 and line.removeprefix(codecs.BOM_UTF8).strip(b'" \t\r\n').lower() == b"data"
 
 
 def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
@@ -107,6 +105,19 @@ def _lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
         yield bytes(rest)
 
 
+def _json_lines(lines: Iterator[bytes]) -> Iterator[bytes]:
+    line = b""
+    for line in lines:
+        if line.strip():
+            yield line.rstrip(b"\r\n").removeprefix(codecs.BOM_UTF8)
+    # A plain file has no end mark, but its last line shows whether it was cut.
+    if line.startswith(b"{") and not line.endswith(b"\n"):
+        try:
+            orjson.loads(line)
+        except orjson.JSONDecodeError:
+            raise Unreadable("it is cut short") from None
+
+
 def _csv(lines: Iterator[bytes]) -> Iterator[bytes]:
     """One column, as bytes. Python's `csv` takes text only, and is several times slower."""
     for line in lines:
@@ -119,7 +130,8 @@ def _csv(lines: Iterator[bytes]) -> Iterator[bytes]:
         row = line.rstrip(b"\r\n")
         if not row.endswith(b'"'):
             raise Unreadable("a CSV row has more than one column: keep only the column of events")
-        yield row[1:-1].replace(b'""', b'"')
+        if row != b'"data"':  # the header of the next chunk, where several were joined
+            yield row[1:-1].replace(b'""', b'"')
 
 
 def _rest_of_row(start: bytes, lines: Iterator[bytes]) -> bytes:

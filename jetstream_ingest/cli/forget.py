@@ -14,13 +14,13 @@ from jetstream_ingest.warehouse.loader import digest
 
 
 @click.command()
-@click.argument("dids", metavar="DID...", nargs=-1, required=True)
+@click.argument("accounts", metavar="DID...", nargs=-1, required=True)
 @with_settings()
-async def forget(settings: Settings, dids: tuple[str, ...]) -> None:
+async def forget(settings: Settings, accounts: tuple[str, ...]) -> None:
     """Erase an account's events from the warehouse, and keep them out. This cannot be undone."""
-    if bad := [did for did in dids if not re.fullmatch(DID, did, re.ASCII)]:
+    if bad := [did for did in accounts if not re.fullmatch(DID, did, re.ASCII)]:
         raise click.BadParameter(f"{bad[0]!r} is not a DID such as did:plc:abc123; handles do not work here")
-    registry, digests = Registry(settings), set(map(digest, dids))
+    registry, digests = Registry(settings), set(map(digest, accounts))
     if archive := archive_of(settings):  # first, so that it holds even if the warehouse is down, or rebuilt later
         for one in digests:
             await asyncio.to_thread(archive.save_forgotten, one)

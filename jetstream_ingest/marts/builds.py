@@ -16,6 +16,7 @@ from jetstream_ingest.warehouse.schema import GOLD
 from jetstream_ingest.warehouse.statements import OURS
 
 _MAX_DAYS = 100
+_MAX_WINDOWS = 72
 _MAX_EVENTS = 5_000_000  # in one statement, unless a single day has more
 Arrivals = dict[str, dict[str, str]]
 """For silver and the dead letters, the state of each partition that is bound for gold."""
@@ -101,8 +102,8 @@ async def take_in(warehouse: Warehouse, mart: Mart, new: Mapping[str, Mapping[st
     rows = 0
     for table, blocks in new.items():
         ids = list(blocks)
-        for start in range(0, len(ids), 12):  # four hours of silver, which bounds the statement's memory
-            scope = parts.condition({id_: blocks[id_] for id_ in ids[start : start + 12]})
+        for start in range(0, len(ids), _MAX_WINDOWS):
+            scope = parts.condition({id_: blocks[id_] for id_ in ids[start : start + _MAX_WINDOWS]})
             rows += await _insert(warehouse, mart, mart.table, f"{table} PREWHERE {scope}")
     return rows
 
@@ -129,7 +130,9 @@ async def _insert_days(warehouse: Warehouse, mart: Mart, table: str, days: list[
 
 
 async def _insert(warehouse: Warehouse, mart: Mart, table: str, events: str) -> int:
-    return await warehouse.execute(f"INSERT INTO `{table}` {mart.select.replace(EVENTS, events)}")
+    return await warehouse.execute(
+        f"INSERT INTO `{table}` {mart.select.replace(EVENTS, events)}", optimize_on_insert="0"
+    )
 
 
 def _groups(wanted: Collection[str], days: Mapping[str, Day]) -> Iterator[list[str]]:

@@ -55,9 +55,13 @@ async def _warehouse(warehouse: Warehouse) -> dict[str, Any]:
     positions = await ledger.positions(warehouse)
     layers = {"bronze": schema.BRONZE, "silver": schema.SILVER, "gold": schema.GOLD}
     unflushed = [
-        await warehouse.value(f"SELECT uniqExact(_partition_id) FROM {table} WHERE {scope}")
+        int(
+            await warehouse.output(
+                f"SELECT uniqExact(_partition_id) FROM {table} WHERE {await flush.unflushed(warehouse, table)}",
+                form="TSV",
+            )
+        )
         for table in (schema.SILVER, schema.DEAD_LETTERS)
-        if (scope := await flush.unflushed(warehouse, table))
     ]
     counts = await warehouse.rows("SELECT reason, count() AS events FROM bluesky_dlq FINAL GROUP BY reason")
     latest = await warehouse.rows(

@@ -39,6 +39,7 @@ _SETTINGS = JSON_SETTINGS | {
     "materialized_views_ignore_errors": "0",
     "max_partitions_per_insert_block": "0",
     "mutations_sync": "2",
+    "max_query_size": str(16 << 20),  # a year of windows, by name
 }
 _READ_OWN_WRITES = {
     "single": {},

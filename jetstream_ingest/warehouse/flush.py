@@ -41,7 +41,9 @@ async def dirty_windows(warehouse: Warehouse) -> list[Window]:
 
 async def unflushed(warehouse: Warehouse, table: str) -> str:
     """SQL for the rows of `table` that no flush has seen. A merge makes a window dirty, but adds no such row."""
-    return parts.condition({w.partition.id: w.new_blocks for w in await windows(warehouse, table) if w.dirty})
+    dirty = [window for window in await windows(warehouse, table) if window.dirty]
+    never_flushed = [window.partition.id for window in dirty if not window.flushed.value]
+    return parts.condition({w.partition.id: w.new_blocks for w in dirty if w.flushed.value}, never_flushed)
 
 
 async def flush(warehouse: Warehouse) -> int:

@@ -17,7 +17,8 @@ INSERT_BYTES = 12 << 20
 """The size of an insert when catching up. Larger ones cost memory and gain little."""
 
 _DATA_ERRORS = {6, 26, 27, 33, 36, 38, 41, 53, 70, 72, 117, 131, 167, 306, 386}
-_FAST_PARSING = {"input_format_parallel_parsing": "0"}
+# Both cost more CPU than they save: the batches are small, and the flush leaves out copies anyway.
+_CHEAPLY = {"input_format_parallel_parsing": "0", "optimize_on_insert": "0"}
 
 
 def digest(did: str) -> str:
@@ -66,9 +67,7 @@ class Loader:
     async def _insert_events(self, frames: list[bytes], file: str) -> None:
         if frames:
             data = b"\n".join(frames)
-            await self._warehouse.insert(
-                f"{self._bronze} (data)", "JSONAsObject", data, log_comment=file, **_FAST_PARSING
-            )
+            await self._warehouse.insert(f"{self._bronze} (data)", "JSONAsObject", data, log_comment=file, **_CHEAPLY)
 
     async def _insert_invalid(self, invalid: list[Invalid], file: str, received_us: int) -> None:
         if invalid:
@@ -88,7 +87,7 @@ class Loader:
         while suspects:
             group = suspects.pop()
             try:
-                await self._warehouse.insert(nowhere, "JSONAsObject", b"\n".join(group), **_FAST_PARSING)
+                await self._warehouse.insert(nowhere, "JSONAsObject", b"\n".join(group), **_CHEAPLY)
             except ClickHouseError as error:
                 if error.code not in _DATA_ERRORS:
                     raise

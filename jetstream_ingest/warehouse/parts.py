@@ -5,7 +5,7 @@ block number, a part's name gives the numbers it spans, and a merge never spans 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from jetstream_ingest.warehouse.client import Warehouse, literal
@@ -67,15 +67,13 @@ def covered(part_state: str, seen: str) -> bool:
     return not _without(_blocks(part_state.split()), _blocks(seen.split()))
 
 
-def condition(blocks: Mapping[str, Blocks]) -> str:
-    """SQL for the rows of these blocks, given by partition id."""
-    choices = [
-        f"(_partition_id = {literal(partition_id)} AND "
-        f"arrayExists(span -> _block_number BETWEEN span[1] AND span[2], {literal(ranges)}))"
-        for partition_id, ranges in blocks.items()
-        if ranges
-    ]
-    return f"_partition_id IN {literal(list(blocks))} AND ({' OR '.join(choices)})" if choices else "0"
+def condition(blocks: Mapping[str, Blocks], whole: Collection[str] = ()) -> str:
+    """SQL for the rows of these blocks, given by partition id, and of the `whole` partitions."""
+    choices = [f"_partition_id IN {literal(whole)}"] if whole else []
+    for partition_id, spans in blocks.items():
+        if numbers := " OR ".join(f"_block_number BETWEEN {low} AND {high}" for low, high in spans):
+            choices.append(f"(_partition_id = {literal(partition_id)} AND ({numbers}))")
+    return f"(_partition_id IN {literal([*blocks, *whole])} AND ({' OR '.join(choices)}))" if choices else "0"
 
 
 def _blocks(names: Iterable[str]) -> Blocks:

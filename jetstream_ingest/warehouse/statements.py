@@ -12,8 +12,10 @@ OURS = "jetstream-ingest"
 
 DURABLE = "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1"
 SQL = files(__package__) / "sql"
-# With the default layout, one event with 200,000 keys adds half a minute to every merge of its part.
-_PLAIN_SHARED_PATHS = (
+_EVENT_PARTS = (
+    # A wide part has files for every path, each to be synced, which only pays in a large one.
+    "min_bytes_for_wide_part = 268435456, "
+    # With the default layout, one event with 200,000 keys adds half a minute to every merge of its part.
     "object_shared_data_serialization_version = 'map', "
     "object_shared_data_serialization_version_for_zero_level_parts = 'map'"
 )
@@ -33,7 +35,7 @@ def engine(name: str, settings: Settings) -> str:
 
 def statements(file: str, settings: Settings, **names: str) -> list[str]:
     names = {"json": json_type(), "aliases": _read("aliases.sql"), "ours": OURS, "durable": DURABLE} | names
-    names |= {"plain_shared_paths": _PLAIN_SHARED_PATHS, "replicated": engine("", settings)}
+    names |= {"event_parts": _EVENT_PARTS, "replicated": engine("", settings)}
     text = Template(_read(file)).safe_substitute(names)
     return [statement.strip() for statement in re.split(r";\s*$", text, flags=re.MULTILINE) if statement.strip()]
 

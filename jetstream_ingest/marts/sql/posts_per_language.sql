@@ -2,12 +2,12 @@
 -- kind: daily
 -- grain: day, language
 -- reads: bluesky
--- Posts created, once under each language they declare.
-SELECT day, assumeNotNull(declared) AS language, count() AS posts
+-- Posts created, once under each string in their list of languages.
+SELECT day, JSONExtractString(item) AS language, count() AS posts
 FROM (
-    SELECT day, arrayJoin(arrayDistinct(data.commit.record.langs.:`Array(Nullable(String))`)) AS declared
+    SELECT day, arrayJoin(arrayDistinct(JSONExtractArrayRaw(toJSONString(data.commit.record.langs)))) AS item
     FROM $events
     WHERE collection = 'app.bsky.feed.post' AND operation = 'create'
 )
-WHERE declared != ''
+WHERE startsWith(item, '"') AND language != ''
 GROUP BY day, language

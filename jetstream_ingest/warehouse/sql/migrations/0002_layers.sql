@@ -7,8 +7,10 @@ CREATE TABLE IF NOT EXISTS bluesky_raw
     kind LowCardinality(String) DEFAULT data.kind,
     scrape_ts DateTime64(6, 'UTC') DEFAULT fromUnixTimestamp64Micro(data.time_us, 'UTC'),
 
-    -- Any kind but a commit has its fields in an object named after it.
-    detail String EPHEMERAL if(data.kind = 'commit', '', JSONExtractRaw(toJSONString(data), toString(data.kind))),
+    -- Any kind but a commit has its fields in an object named after it. The lambda runs for those rows alone,
+    -- whereas `if` would serialise every event, at half the cost of parsing it.
+    detail String EPHEMERAL arrayMap(
+        i -> JSONExtractRaw(toJSONString((data, i)), 1, toString(data.kind)), range(data.kind != 'commit'))[1],
     stated String EPHEMERAL multiIf(
         data.kind != 'commit', JSONExtractString(detail, 'time'),
         data.commit.operation = 'create', ifNull(data.commit.record.createdAt.:String, ''),
@@ -49,7 +51,7 @@ ENGINE = ${replicated}MergeTree
 -- By the day of loading, so that retention does not eat a replay of old events.
 PARTITION BY toDate(loaded_at)
 ORDER BY tuple()
-SETTINGS $durable, $plain_shared_paths
+SETTINGS $durable, $event_parts
 COMMENT '$ours: bronze, every event as delivered, copies included';
 
 -- The partition key is a DateTime, because one on DateTime64 gives hashed partition ids.
@@ -65,7 +67,7 @@ CREATE TABLE IF NOT EXISTS bluesky_dedup
 ENGINE = ${replicated}ReplacingMergeTree
 PARTITION BY toStartOfInterval(toDateTime(bluesky_ts, 'UTC'), INTERVAL 20 MINUTE)
 ORDER BY (bluesky_ts, dedup_hash)
-SETTINGS $durable, $plain_shared_paths, enable_block_number_column = 1
+SETTINGS $durable, $event_parts, enable_block_number_column = 1
 COMMENT '$ours: silver, in windows of 20 minutes';
 
 -- A row with for_gold set, by lateness or by a redrive, is flushed as silver is, and outranks its copies.
@@ -86,7 +88,7 @@ CREATE TABLE IF NOT EXISTS bluesky_dlq
 ENGINE = ${replicated}ReplacingMergeTree(for_gold)
 PARTITION BY (for_gold, toDate(loaded_at))
 ORDER BY (reason, bluesky_ts, dedup_hash)
-SETTINGS $durable, $plain_shared_paths, enable_block_number_column = 1
+SETTINGS $durable, $event_parts, enable_block_number_column = 1
 COMMENT '$ours: dead letters; read with FINAL';
 
 -- The projection is committed with each part, so it always tells the marts which days have changed.
@@ -104,7 +106,7 @@ CREATE TABLE IF NOT EXISTS bluesky
 ENGINE = ${replicated}MergeTree
 PARTITION BY toYYYYMM(bluesky_ts)
 ORDER BY (bluesky_ts, dedup_hash)
-SETTINGS $durable, $plain_shared_paths, enable_block_number_column = 1, enable_block_offset_column = 1,
+SETTINGS $durable, $event_parts, enable_block_number_column = 1, enable_block_offset_column = 1,
     lightweight_mutation_projection_mode = 'rebuild'
 COMMENT '$ours: gold, each event once';
 
