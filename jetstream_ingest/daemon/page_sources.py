@@ -99,7 +99,7 @@ class Shared:
 
     def __init__(self, read: Callable[[], Awaitable[dict[str, Any]]]) -> None:
         self._read = read
-        self._latest: dict[str, Any] = {"error": "Waiting for an answer"}
+        self._latest: dict[str, Any] = {"absent": "Waiting for an answer."}
         self._fresh_until = 0.0
         self._task: asyncio.Task[None] | None = None
 
