@@ -155,5 +155,6 @@ def test_the_page_is_useful_while_clickhouse_is_down(daemon, tmp_path):
     assert "Needs attention" in page.text
     assert re.search(r"Feed read from Jetstream [\d.]+ s", page.text)
     assert 'aria-label="Events a minute"' in html
+    assert html.count('<li class="bad">') == 2  # bronze and gold
     assert "retention 10 min" in page.text
     assert "not-for-the-page" not in html

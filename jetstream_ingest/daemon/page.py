@@ -15,6 +15,7 @@ from jinja2 import Environment, StrictUndefined
 from jetstream_ingest import __version__, metrics
 from jetstream_ingest.archive.catalog import Archive
 from jetstream_ingest.clock import SECOND, now_us, to_datetime
+from jetstream_ingest.daemon import archiver, follower
 from jetstream_ingest.daemon.page_sources import CHART_MINUTES, History, Shared, read_archive, read_warehouse, values
 from jetstream_ingest.daemon.vitals import Vitals
 from jetstream_ingest.errors import printable
@@ -30,6 +31,7 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _SLACK_SECONDS = 60
+_TASKS = {"feed": ("feed",), "archive": archiver.TASKS, "bronze": (follower.TASK,), "gold": (follower.TASK,)}
 
 
 def _number(value: float) -> str:
@@ -106,6 +108,7 @@ class StatusPage:
                 "name": stage,
                 "lag": vitals.lag_seconds(stage) if stage in vitals.reached_us else None,
                 "behind": vitals.lag_seconds(stage) > usual[stage] + _SLACK_SECONDS,
+                "failing": any(task in vitals.problems for task in _TASKS[stage]),
                 "rate": rates[stage],
             }
             for stage in vitals.stages
