@@ -17,7 +17,7 @@ def clickhouse_error(code, *, after_200=False):
 
 
 class Proxy:
-    """Forwards to a URL's host, or to the engine of a data folder. A fault lasts until `heal`, and counts in `fired`."""
+    """Forwards to a URL's host, or to the engine of a data folder. Faults last until `heal`, and count in `fired`."""
 
     def __init__(self, target):
         url = urlsplit(str(target))
