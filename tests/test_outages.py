@@ -166,13 +166,14 @@ def test_a_failing_bucket_means_hanging_up_and_no_chunk_is_skipped(feed, run, bu
 
 @linux_only
 def test_a_full_disk_means_hanging_up_until_there_is_space(feed, run, folder):
-    one = run(folder, None, "--chunk-seconds", 2)
-    wait_for(lambda: one.metric("feed_connected"))
+    feed.publish(5)
+    one = run(folder, None)
+    wait_for(lambda: folder.holds(feed.frames))
     limits = resource.prlimit(one.process.pid, resource.RLIMIT_FSIZE, (50_000, resource.RLIM_INFINITY))
     feed.publish(5, text=Random(1).randbytes(200_000).hex())
     wait_for(lambda: one.metric("reconnects_total", reason="sink"))
     assert "free space" in one.get("/readyz")[1]
-    assert not folder.files()
+    assert feed.frames[5] not in folder.frames()
     resource.prlimit(one.process.pid, resource.RLIMIT_FSIZE, limits)
     wait_for(lambda: folder.holds(feed.frames))
     assert one.stop() == 0
