@@ -22,10 +22,10 @@ lint: $(VENV)/installed-dev
 chaos: $(VENV)/installed-dev
 	CHAOS_KILLS=$${CHAOS_KILLS:-200} $(BIN)/pytest -s --timeout 7200 tests/test_chaos.py
 
-bench: $(VENV)/installed
+bench: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
-soak: $(VENV)/installed
+soak: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 check-deploy: $(VENV)/installed-dev

@@ -43,7 +43,12 @@ _SETTINGS = JSON_SETTINGS | {
 }
 _READ_OWN_WRITES = {
     "single": {},
-    "replicated": {"insert_quorum": "auto", "insert_quorum_parallel": "0", "select_sequential_consistency": "1"},
+    "replicated": {
+        "insert_quorum": "auto",
+        "insert_quorum_parallel": "0",
+        "select_sequential_consistency": "1",
+        "distributed_ddl_output_mode": "throw_only_active",  # or every mart build would wait for a replica that is down
+    },
     "cloud": {"select_sequential_consistency": "1"},
 }
 _ANOTHER_WRITE_RUNS = (216, 286)  # the same query_id; an insert that still waits for its quorum

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from jetstream_ingest.errors import ConfigError, Unavailable, printable
@@ -26,6 +27,8 @@ class Engine:
             raise ConfigError(
                 f"clickhouse: the embedded engine cannot open {self._folder}: choose a path with no ? or &"
             )
+        if not find_spec("chdb"):
+            raise ConfigError("clickhouse: a folder needs the embedded engine. Install chdb-core, or give a URL or none")
         self._private = self._folder / PRIVATE
         self._child: subprocess.Popen[bytes] | None = None
         self._starting = asyncio.Lock()

@@ -39,8 +39,7 @@ _CONFIG = """<clickhouse>
 def _import_connect() -> Any:
     """Import chDB without its `__init__`, which starts and stops an engine. S3Queue streams only in the first one."""
     spec = importlib.util.find_spec("chdb")
-    if not spec or not spec.origin:
-        sys.exit("The embedded engine is not installed: install chdb-core, or set clickhouse to a server's URL")
+    assert spec and spec.origin, "chdb-core is not installed"
     if sys.platform == "linux":
         for library in Path(spec.origin).parent.glob("_chdb*.so"):
             ctypes.CDLL(str(library), mode=sys.getdlopenflags() | os.RTLD_DEEPBIND)

@@ -98,7 +98,7 @@ async def health(warehouse: Warehouse) -> Health:
         await warehouse.rows("SELECT count() FROM system.zookeeper WHERE path = '/'")
         keeper_up = True
     except ClickHouseError:
-        keeper_up = False
+        keeper_up = "://" not in settings.clickhouse  # the embedded engine has a Keeper inside, and no such table
     system = await warehouse.value(
         "SELECT groupArray(name) FROM system.tables WHERE database = 'system' "
         "AND name IN ('s3queue', 's3queue_metadata_cache', 'asynchronous_loader')"

@@ -1,0 +1,37 @@
+"""Catching up with everything on, embedded, the feed on the same cores.
+
+The clock runs from the daemon's start until gold and every mart hold all of the backlog.
+"""
+
+import time
+
+from benchmarks.rig import LIVE_RATE, cpu_seconds, engine_pid, memory_mb, poll, report
+from tests.harness import Database
+
+EVENTS = 1_500_000
+
+
+def run(rig):
+    folder, feed = rig.folder(), rig.feed(rig.traffic(EVENTS))
+    started = time.monotonic()
+    daemon = rig.daemon(feed, "--compression", "none", "--chunk-events", 500_000, folder=folder)
+    poll(lambda: daemon.metric("events_in_total") == EVENTS)
+    report("into the archive", f"{EVENTS / (time.monotonic() - started):,.0f} events a second")
+    poll(lambda: daemon.metric("events_out_total", sink="archive") == EVENTS)
+    poll(lambda: daemon.metric("lag_seconds", stage="bronze") - daemon.metric("lag_seconds", stage="feed") < 1)
+    report("into bronze", f"{EVENTS / (time.monotonic() - started):,.0f} events a second")
+    db = Database(folder / "data/clickhouse")
+    db.cli("flush")  # rather than wait for the scheduler's next turn
+    rate = EVENTS / (time.monotonic() - started)
+    assert db.count() > 0.98 * EVENTS  # the rest are copies and dead letters
+    figure = f"{rate:,.0f} events a second, {rate / LIVE_RATE:.0f} times the live feed"
+    report("into gold and the marts", figure, "40 times or more", rate >= 40 * LIVE_RATE)
+    pids = {"daemon": daemon.process.pid, "engine": engine_pid(daemon)}
+    report("CPU an event", ", ".join(f"{name} {cpu_seconds(pid) / EVENTS * 1e6:.0f} µs" for name, pid in pids.items()))
+    peak = memory_mb(pids["daemon"])
+    report(
+        "peak memory",
+        f"daemon {peak:.0f} MB, engine {memory_mb(pids['engine']):.0f} MB",
+        "daemon under 150",
+        peak < 150,
+    )

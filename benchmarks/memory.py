@@ -1,0 +1,40 @@
+"""The daemon's peak memory, without the engine, at 500,000-event chunks. catch_up gives it with everything on."""
+
+from benchmarks.rig import memory_mb, poll, report
+from tests.gcs_server import GcsServer
+
+EVENTS = 500_000
+DOWN = "http://127.0.0.1:1"
+
+
+def peak(rig, what, times, *flags, until=None, **options):
+    feed = rig.feed(*[rig.traffic(EVENTS, mess=False)] * times)
+    daemon = rig.daemon(feed, "--compression", "none", "--chunk-seconds", 600, *flags, **options)
+    poll(lambda: until(daemon) if until else daemon.metric("chunks_total") == times)
+    megabytes = memory_mb(daemon.process.pid)
+    daemon.process.kill()
+    report(what, f"{megabytes:.0f} MB", "under 150", megabytes < 150)
+
+
+def run(rig):
+    peak(rig, "one chunk", 1, "--clickhouse", "none")
+    peak(rig, "ten chunks", 10, "--clickhouse", "none")
+    bucket = rig.enter_context(GcsServer())
+    env = {"STORAGE_EMULATOR_HOST": bucket.url}
+    peak(rig, "two chunks to GCS, ClickHouse down", 2, "--archive", "gs://bucket/a", "--clickhouse", DOWN, env=env)
+
+    def has_hung_up(daemon):
+        return daemon.metric("upload_failures_total") >= 6
+
+    bucket.fail(503, match=".csv.gz")
+    peak(
+        rig,
+        "bucket and ClickHouse down",
+        10,
+        "--archive",
+        "gs://bucket/b",
+        "--clickhouse",
+        DOWN,
+        until=has_hung_up,
+        env=env,
+    )
