@@ -3,12 +3,17 @@
 import gzip
 import io
 import json
+import random
+import tarfile
 import tracemalloc
+from pathlib import Path
 
 import pytest
 import zstandard
 
 from jetstream_ingest.archive.reader import Unreadable, read_frames
+from jetstream_ingest.errors import IngestError
+from jetstream_ingest.upkeep.load import find_sources
 from tests import model
 from tests.gcs_server import GcsServer
 from tests.model import T0, commit
@@ -46,6 +51,60 @@ def test_a_cut_file_gives_its_whole_lines_and_then_an_error(pack):
     frames = []
     with pytest.raises(Unreadable, match="cut short"):
         frames.extend(read_frames(io.BytesIO(pack(LINES) + pack(LINES)[:30])))
+    assert frames == FRAMES
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"[\n" + b",\n".join(FRAMES) + b"\n]\n", "JSON array"),
+        (b"[" + b",\r\n".join(FRAMES) + b"]", "JSON array"),
+        (gzip.compress(tarfile.TarInfo("events.jsonl").tobuf() + LINES), "tar file"),
+        (LINES.replace(b"\n", b"\r"), "carriage return"),
+        (CSV.replace(b"\n", b"\r"), "carriage return"),
+    ],
+    ids=["array", "array with no line of its own", "tar", "CR", "CSV with CR"],
+)
+def test_a_file_that_only_looks_like_json_lines_is_refused_with_its_kind(content, words):
+    with pytest.raises(Unreadable, match=words):
+        next(read_frames(io.BytesIO(content)))
+
+
+def test_an_emptied_or_overwritten_chunk_is_damaged(db, tmp_path):
+    for n, content in enumerate([b"", bytes(4096), b"<html>\n</html>\n", model.write_chunk([])]):
+        (tmp_path / f"{T0 + n}.csv.gz").write_bytes(content)
+    errors = db.cli("load", tmp_path, expect=1).err
+    assert [f"{T0 + n}.csv.gz" in errors for n in range(4)] == [True, True, True, False]
+    assert db.rows("SELECT raw FROM bluesky_dlq") == []
+
+
+def test_nothing_in_a_folder_is_passed_over_but_an_archives_state(tmp_path, monkeypatch):
+    for name in ("in/a.jsonl", "in/state/bookmark.json", "elsewhere/b.jsonl"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(LINES)
+    for link, target in {"broken": "gone", "linked": "elsewhere", "loop": "in"}.items():
+        (tmp_path / "in" / link).symlink_to(tmp_path / target)
+    places = [str(tmp_path / "in")]
+    assert [source.name for source in find_sources(places, None)] == ["a.jsonl", "broken", "linked/b.jsonl"]
+
+    def refuse(folder):
+        raise PermissionError(13, "Permission denied", str(folder))
+
+    monkeypatch.setattr(Path, "iterdir", refuse)  # root may read any folder
+    with pytest.raises(IngestError, match=r"in cannot be read \(Permission denied"):
+        find_sources(places, None)
+
+
+@pytest.mark.parametrize(
+    "pack", [gzip.compress, zstandard.ZstdCompressor(write_checksum=True).compress], ids=["gzip", "zstd"]
+)
+def test_nothing_is_read_from_a_stream_that_fails_its_checksum(pack):
+    noise = random.Random(1).randbytes(200_000).hex()
+    damaged = bytearray(pack(b"\n".join(commit(n, text=noise[n * 200 : n * 200 + 200]) for n in range(2000))))
+    damaged[len(damaged) // 2] ^= 4
+    frames = []
+    with pytest.raises(Unreadable, match="corrupt"):
+        frames.extend(read_frames(io.BytesIO(pack(LINES) + damaged)))
     assert frames == FRAMES
 
 

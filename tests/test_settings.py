@@ -73,3 +73,7 @@ def test_secrets_are_not_printed(monkeypatch):
     ddl = cli("migrate", "--dry-run", "--all", *queue).out
     assert "S3Queue('https://storage.googleapis.com/bucket/feed/*.gz', '[hidden]', '[hidden]'" in ddl
     assert "hunter2" not in ddl
+
+
+def test_sql_in_another_encoding_is_a_usage_error():
+    assert "not UTF-8" in cli("query", "SELECT '\udcff'", expect=2).err

@@ -4,9 +4,10 @@ import codecs
 import io
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
-from itertools import chain, islice
-from typing import Any, BinaryIO
+from itertools import chain, islice, takewhile
+from typing import Any, BinaryIO, cast
 
 import orjson
 import zstandard
@@ -18,6 +19,10 @@ from jetstream_ingest.errors import IngestError
 _BLOCK = 1 << 18
 _MAX_ROW_BYTES = 2 * MAX_FRAME_BYTES + 4  # CSV may double every byte
 _HEADER = re.compile(rb'"?[\w ]{1,40}"?\s*')
+_ARRAY = re.compile(rb"\s*\[\s*(\{.*,\s*)?", re.DOTALL)
+_CR_ROWS = re.compile(rb'\}\r\{|\r"\{""')
+_IsalError = cast(type[Exception], igzip_lib.IsalError)  # its stub calls the class an instance
+_CORRUPTION = (_IsalError, zstandard.ZstdError, UnicodeError, OSError)
 _UNSUPPORTED = {b"PK\x03\x04": "zip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"PAR1": "Parquet"}
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -31,11 +36,18 @@ class Unreadable(IngestError):
     """The file is cut, corrupt or of another kind. The frames before the damage were yielded."""
 
 
-def read_frames(file: BinaryIO) -> Iterator[bytes]:
-    """Plain, gzip or zstd; UTF-8, UTF-16 or UTF-32; JSON lines or one-column CSV. Told by content, not by name."""
+def read_frames(file: BinaryIO, *, chunk: bool = False) -> Iterator[bytes]:
+    """Plain, gzip or zstd; UTF-8, UTF-16 or UTF-32; JSON lines or one-column CSV. Told by content, not by name.
+
+    Even a `chunk` with no frames has its header, so one that is empty or starts otherwise was cut or overwritten.
+    """
     try:
-        lines = _lines(_utf8(_unpacked(iter(partial(file.read, _BLOCK), b""))))
+        lines = _lines(_utf8(_unpacked(file)))
         head = [line.removeprefix(codecs.BOM_UTF8) for line in islice(filter(bytes.strip, lines), 1)]
+        if chunk and not (head and head[0].startswith((b'"', b"{", b"data"))):
+            raise Unreadable("it does not start as a chunk does" if head else "it is empty")
+        if head and not chunk:
+            _refuse_lookalikes(head[0])
         if head and _HEADER.fullmatch(head[0]):
             head += islice(lines, 1)
             if head[0].strip(b'"\r\n') == b"data" or head[-1].startswith(b'"{'):
@@ -43,8 +55,18 @@ def read_frames(file: BinaryIO) -> Iterator[bytes]:
                 return
         rows = chain(head, lines)
         yield from _csv(rows) if head and head[0].startswith(b'"{') else _json_lines(rows)
-    except (igzip_lib.IsalError, zstandard.ZstdError, UnicodeError, OSError) as error:
+    except _CORRUPTION as error:
         raise Unreadable(f"it is corrupt ({error})") from None
+
+
+def _refuse_lookalikes(first_line: bytes) -> None:
+    """Some lines of these files are whole events, so the rest would pass for a few bad frames."""
+    if first_line[257:263] in (b"ustar\0", b"ustar "):
+        raise Unreadable("it is a tar file: unpack it, and load the folder")
+    if _ARRAY.fullmatch(first_line):
+        raise Unreadable("it is a JSON array: give one event a line, as `jq -c '.[]'` prints them")
+    if not first_line.endswith(b"\n") and _CR_ROWS.search(first_line):
+        raise Unreadable("its lines end in a carriage return alone: save it with LF or CRLF line endings")
 
 
 def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
@@ -54,27 +76,59 @@ def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
     return head, chain([head], blocks)
 
 
-def _unpacked(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    head, blocks = _peek(blocks)
+def _unpacked(file: BinaryIO) -> Iterator[bytes]:
+    start = file.tell() if file.seekable() else None
+    head, blocks = _peek(iter(partial(file.read, _BLOCK), b""))
     if head.startswith(b"\x1f\x8b"):
-        return _members(blocks, lambda: isal_zlib.decompressobj(31), step=1 << 14)
-    if head.startswith(b"\x28\xb5\x2f\xfd") or head[1:4] == b"\x2a\x4d\x18":  # pzstd starts with a skippable frame
-        return _members(blocks, zstandard.ZstdDecompressor(max_window_size=1 << 31).decompressobj, step=1 << 11)
-    for magic, kind in _UNSUPPORTED.items():
-        if head.startswith(magic):
-            raise Unreadable(f"it is a {kind} file: unpack it to JSON lines first")
-    return blocks
+        unpack = partial(_members, start_member=lambda: isal_zlib.decompressobj(31), step=1 << 14)
+    elif head.startswith(b"\x28\xb5\x2f\xfd") or head[1:4] == b"\x2a\x4d\x18":  # pzstd starts with a skippable frame
+        zstd = zstandard.ZstdDecompressor(max_window_size=1 << 31)
+        unpack = partial(_members, start_member=zstd.decompressobj, step=1 << 11)
+    elif kind := next((kind for magic, kind in _UNSUPPORTED.items() if head.startswith(magic)), None):
+        raise Unreadable(f"it is a {kind} file: unpack it to JSON lines first")
+    else:
+        return blocks
+    if start is None:
+        return unpack(blocks)
+    sound, error = _trial(unpack(blocks))
+    file.seek(start)
+    blocks = unpack(iter(partial(file.read, _BLOCK), b""))
+    return _up_to_damage(blocks, sound, error) if error else blocks
+
+
+def _trial(blocks: Iterator[bytes]) -> tuple[int, Exception | None]:
+    """How many streams are sound, and what is wrong with the next.
+
+    One flipped bit unpacks to events that look right but never happened, and only the checksum at the end tells.
+    """
+    sound = 0
+    try:
+        with suppress(Unreadable):  # what comes before a cut is right
+            for block in blocks:
+                sound += not block
+    except _CORRUPTION as error:
+        return sound, error
+    return sound, None
+
+
+def _up_to_damage(blocks: Iterator[bytes], sound: int, error: Exception) -> Iterator[bytes]:
+    for _ in range(sound):
+        yield from takewhile(bool, blocks)
+    raise error
 
 
 def _members(blocks: Iterator[bytes], start_member: Callable[[], Any], step: int) -> Iterator[bytes]:
-    """Unpack one stream after another. `step` bytes at a time bounds what any one call can expand to."""
+    """Unpack one stream after another, with an empty block after each. `step` bounds what a call can expand to."""
     member = None
     for block in blocks:
         for offset in range(0, len(block), step):
             data = block[offset : offset + step]
             while data := data if member else data.lstrip(b"\0"):  # tapes and some tools pad the end
                 member = member or start_member()
-                yield member.decompress(data)
+                if unpacked := member.decompress(data):
+                    yield unpacked
+                if member.eof:
+                    yield b""
                 data, member = (member.unused_data, None) if member.eof else (b"", member)
     if member:
         raise Unreadable("it is cut short")

@@ -30,7 +30,11 @@ async def query(
     if list_named:
         rows = [(name, ", ".join(one.parameters), one.about) for name, one in named_queries().items()]
         return print_table(["name", "parameters", "answers"], rows)
-    text = (sys.stdin.read() if sql_or_name == "-" else sql_or_name or "").strip()
+    try:
+        given = sys.stdin.read() if sql_or_name == "-" else sql_or_name or ""
+        text = given.encode().decode("utf-8-sig").strip()
+    except UnicodeError:
+        raise click.UsageError("The SQL is not UTF-8 text: save it as UTF-8") from None
     if not text:
         raise click.UsageError("Give SQL, or a name from --list")
     if bad := [param for param in params if not re.match(r"\w+=", param, re.ASCII)]:

@@ -29,7 +29,10 @@ def find_sources(places: Sequence[str], span_us: tuple[int, int] | None) -> list
     """Blocks. With a span, every place must be an archive."""
     sources: list[Source] = []
     for place in places:
-        found = list(_sources(place, span_us))
+        try:
+            found = list(_sources(place, span_us))
+        except OSError as error:
+            raise IngestError(f"{error.filename} cannot be read ({error.strerror}). Nothing was loaded") from None
         if not found:
             raise IngestError(f"{place} holds nothing to load{' in that range' if span_us else ''}")
         sources += found
@@ -57,17 +60,27 @@ def _sources(place: str, span_us: tuple[int, int] | None) -> Iterator[Source]:
         folder, _, name = place.rpartition("/")
         yield Source(place, name, partial(Archive(folder).store.open, name), time_in_name(name, rejected=True))
     elif path.is_dir():
-        for file in sorted(path.rglob("*")):
-            inside = file.relative_to(path).parts
-            hidden = any(part.startswith(".") or part == "__MACOSX" for part in inside)
-            if file.is_file() and not hidden and not _is_archive_state(file):
-                yield _file(file, "/".join(inside))
+        for file in _walk(path, set()):
+            yield _file(file, file.relative_to(path).as_posix())
     else:
         yield _file(path, path.name)
 
 
-def _is_archive_state(file: Path) -> bool:
-    return any(folder.name == "state" and (folder / "lease").exists() for folder in file.parents[:2])
+def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """`rglob` would pass over linked and unreadable folders without a word."""
+    seen.add(folder.resolve())
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith(".") or path.name in ("__MACOSX", "lost+found") or _is_archive_state(path):
+            continue
+        if path.is_file() or not path.exists():  # a broken link is reported when it is opened
+            yield path
+        elif path.is_dir() and path.resolve() not in seen:
+            yield from _walk(path, seen)
+
+
+def _is_archive_state(path: Path) -> bool:
+    """A copy of a bucket may have no lease."""
+    return path.name == "state" and any((path / name).exists() for name in ("lease", "bookmark.json", "drafts"))
 
 
 def _file(path: Path, name: str) -> Source:

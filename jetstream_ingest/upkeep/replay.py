@@ -55,7 +55,7 @@ async def load_entry(loader: Loader, archive: Archive, entry: Entry) -> Loaded:
 
 
 def _batches(file: BinaryIO, loaded: Loaded, trusted: bool) -> Iterator[Batch]:
-    frames = read_frames(file)
+    frames = read_frames(file, chunk=trusted)
     while not loaded.problem:
         raw, size = [], 0
         try:
