@@ -24,7 +24,8 @@ def with_history(rig, days, frames):
         f"ARRAY JOIN range(1, {days + 1}) AS back SETTINGS max_block_size = 1000"
     )
     db.rows(
-        "INSERT INTO etl_runs (job, name, started_at, status, state) SELECT 'flush', 'bluesky_dedup', now() - number * 60, "
+        "INSERT INTO etl_runs (job, name, started_at, status, state) "
+        "SELECT 'flush', 'bluesky_dedup', now() - number * 60, "
         f"'ok', map(toString({START_US // 10**6} - (2 + intDiv(number, 20)) * 1200), '') FROM numbers({days * 1440})"
     )
     db.rows(f"INSERT INTO etl_state (job, name, key, value) VALUES ('position', 'bronze', 'chunk', '{START_US}')")

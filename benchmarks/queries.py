@@ -20,9 +20,11 @@ WRITERS = 2
 TEN_TIMES = ("when_people_use_bluesky", "top_event_types", "top_event_types_by_users")
 _URI = "concat('at://', did, '/app.bsky.feed.post/', rkey) AS uri"
 PIECES = {
-    "inactive": "SELECT did FROM bluesky WHERE kind = 'account' GROUP BY did HAVING NOT argMax(data.account.active.:Bool, bluesky_ts)",
+    "inactive": "SELECT did FROM bluesky WHERE kind = 'account' GROUP BY did "
+    "HAVING NOT argMax(data.account.active.:Bool, bluesky_ts)",
     "deleted": f"SELECT {_URI} FROM bluesky WHERE collection = 'app.bsky.feed.post' AND operation = 'delete'",
-    "posts": f"SELECT {_URI}, data.commit.record.text.:String AS text FROM bluesky WHERE collection = 'app.bsky.feed.post' AND operation = 'create'",
+    "posts": f"SELECT {_URI}, data.commit.record.text.:String AS text FROM bluesky "
+    "WHERE collection = 'app.bsky.feed.post' AND operation = 'create'",
 }
 
 

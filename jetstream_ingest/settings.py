@@ -62,7 +62,13 @@ def _place(*schemes: str) -> AfterValidator:
     def check(value: str) -> str:
         if "://" in value:
             return _url(value, *schemes)
-        if not value.strip() or Path(value).expanduser().is_file() or re.fullmatch(r"[\w.-]+:\d+|\w+:/.*", value):
+        try:
+            is_file = Path(value).expanduser().is_file()
+        except PermissionError:  # a command may not need it, and the daemon says so when it does
+            is_file = False
+        except (OSError, RuntimeError) as error:
+            raise ValueError(f"{value[:80]!r} is not a usable path ({getattr(error, 'strerror', error)})") from None
+        if not value.strip() or is_file or re.fullmatch(r"[\w.-]+:\d+|\w+:/.*", value):
             raise ValueError(f"{value!r} is not a folder, a {schemes[0]}:// URL or none")
         return "none" if value.lower() == "none" else str(Path(value).expanduser())
 
@@ -131,7 +137,6 @@ class Settings(BaseModel):
     database: _Name = _setting("bluesky", "The ClickHouse database.")
     topology: Literal["single", "replicated", "cloud"] = _setting("single", "What kind of ClickHouse it is.")
     cluster: Annotated[str, _shaped(r"[\w{}.-]+", "a cluster name")] = _setting("default", "The replicated cluster.")
-    clickhouse_gold: _HttpUrl | None = _setting(None, "One replica's URL for gold writes, behind a load balancer.")
     engine_memory_mb: int = _setting(4096, "The embedded engine's memory limit.", ge=512)
     flush_seconds: _Seconds = _setting(60, "How often silver is flushed to gold.")
     bronze_days: _Days = _setting(7, "Keep bronze this long after loading; 0 is for ever.")
@@ -166,6 +171,9 @@ class Settings(BaseModel):
         if self.topology != "single" and "://" not in self.clickhouse:
             raise ValueError(f"topology: {self.topology} needs clickhouse to be a server's URL")
         secrets = {name: self.secret(name) for name in ("clickhouse_password", "s3queue_secret")}
+        for name, text in (secrets | {"clickhouse_user": self.clickhouse_user}).items():
+            if not text.isprintable():
+                raise ValueError(f"{name} holds a line break or another control character: remove it")
         if self.load_mode == "s3queue":
             if not (self.has_warehouse and self.has_archive and (self.s3queue_url or "://" in self.archive)):
                 raise ValueError("load_mode: s3queue needs clickhouse, and a gs:// archive or s3queue_url")

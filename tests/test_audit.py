@@ -57,6 +57,15 @@ def test_audit_allows_for_what_waits_and_what_expired_but_not_for_a_lost_dead_le
     assert "8 were dead letters that retention has dropped" in db.cli("audit", "--archive", archive).out
 
 
+def test_a_redriven_event_that_left_gold_is_missing_and_is_repaired(db, tmp_path):
+    (tmp_path / f"{T0}.csv.gz").write_bytes(model.write_chunk([commit(1, createdAt="2012-01-01T00:00:00Z")]))
+    db.cli("load", tmp_path)
+    db.cli("dlq", "redrive", "--reason", "backdated")
+    db.rows("TRUNCATE TABLE bluesky")
+    assert findings(db.cli("audit", "--repair", "--archive", tmp_path)) == [("2012-01-01T00:00:00Z", "missing", 1)]
+    assert db.count() == 1
+
+
 def test_audit_fails_on_a_damaged_chunk_and_on_an_empty_archive(db, tmp_path):
     assert "nothing was checked" in db.cli("audit", "--archive", tmp_path, expect=1).err
     (tmp_path / f"{T0}.csv.gz").write_bytes(model.write_chunk([])[:-4])

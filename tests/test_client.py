@@ -34,10 +34,8 @@ async def connected(answer, **settings):
     app = web.Application()
     app.router.add_post("/{path:.*}", handle)
     async with Server(app, host="127.0.0.1") as server:
-        urls = {"clickhouse": str(server.make_url("/")), "clickhouse_gold": str(server.make_url("/gold"))}
-        async with Warehouse(
-            Settings(**urls, clickhouse_user="me", clickhouse_password="hunter2", **settings)
-        ) as client:
+        settings["clickhouse"] = str(server.make_url("/"))
+        async with Warehouse(Settings(clickhouse_user="me", clickhouse_password="hunter2", **settings)) as client:
             yield client, requests
 
 
@@ -60,13 +58,13 @@ async def test_an_error_is_an_error_however_it_arrives_and_holds_no_password(cal
     assert "hunter2" not in request.path_qs
 
 
-async def test_on_a_cluster_writes_wait_for_a_quorum_reads_see_them_and_gold_has_one_replica():
+async def test_on_a_cluster_writes_wait_for_a_quorum_and_a_gold_write_sees_the_earlier_ones():
     async with connected(web.Response, topology="replicated") as (warehouse, requests):
         for call in CALLS.values():
             await call(warehouse)
-    wanted = {"insert_quorum": "auto", "insert_quorum_parallel": "0", "select_sequential_consistency": "1"}
-    assert all(wanted.items() <= dict(request.query).items() for request in requests)
-    assert [request.path for request in requests] == ["/"] * 4 + ["/gold"]
+    keys = ("insert_quorum", "insert_quorum_parallel", "select_sequential_consistency")
+    sent = [[request.query.get(key) for key in keys] for request in requests]
+    assert sent == [["auto", None, None]] * 4 + [["auto", "0", "1"]]
 
 
 def test_commands_share_one_private_engine_in_a_folder_with_a_long_name(tmp_path):

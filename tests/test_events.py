@@ -143,6 +143,7 @@ def test_text_stays_text(db):
 def test_no_single_event_fails_its_batch_or_a_later_merge(db):
     """Arrays nested 250 deep once went in, and then failed every merge of their part."""
     held = ["[" * 90 + "1" + "]" * 90, '[{"a":' * 45 + "1" + "}]" * 45, json.dumps({f"k{n}": n for n in range(5000)})]
+    held += [json.dumps('\\"' + "[{" * 200)]
     refused = ["[" * depth + "]" * depth for depth in (250, 1010, 5000)] + ['{"a":' * 500 + "1" + "}" * 500]
     unparsable = ["1e400", '"\\ud800"']
     for n, value in enumerate(held):
@@ -157,6 +158,15 @@ def test_no_single_event_fails_its_batch_or_a_later_merge(db):
         "SELECT reason, count() FROM bluesky_dlq FINAL WHERE raw != '' AND error != '' GROUP BY 1 ORDER BY 1"
     )
     assert letters == [("malformed", len(unparsable) + 1), ("rejected", len(refused))]
+
+
+def test_events_that_clickhouse_refuses_become_dead_letters_and_the_rest_go_in(db):
+    """Validation reads the last of two equal keys, and ClickHouse the first."""
+    bad = [commit(n).replace(b"{", b'{"time_us": "abc", ', 1) for n in (100, 101)]
+    db.load([*map(commit, range(20)), bad[0], *map(commit, range(20, 25)), bad[1]])
+    assert db.count("bluesky_raw") == 25
+    letters = db.rows("SELECT reason, raw, error LIKE '%cannot parse Int64%' FROM bluesky_dlq ORDER BY raw")
+    assert letters == [("rejected", frame.decode(), 1) for frame in bad]
 
 
 def test_recursive_paths_are_left_out(db):

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from jetstream_ingest.errors import Unavailable
 from jetstream_ingest.warehouse import parts
 from jetstream_ingest.warehouse.flush import flush
 from tests import model
@@ -133,3 +134,20 @@ def test_no_block_is_missed_whatever_the_order_of_commits_and_merges(commit_orde
 @pytest.mark.parametrize("seen", ["p_1_1_0:other", "p_1_9_2:sum"])
 def test_block_numbers_that_come_round_again_count_as_new(seen):
     assert parts.unseen("p_1_1_0:sum", seen) == [(1, 1)]
+
+
+def test_on_a_cluster_a_flush_runs_only_on_the_replica_whose_parts_it_noted(db, monkeypatch):
+    listed = parts.partitions
+
+    async def listed_elsewhere(warehouse, table):
+        return [partition._replace(host="another") for partition in await listed(warehouse, table)]
+
+    def flush_as_replicated(warehouse):
+        warehouse.settings = warehouse.settings.model_copy(update={"topology": "replicated"})
+        return flush(warehouse)
+
+    db.load([commit(1), commit(2, T0 + DAY, at=T0)])
+    with monkeypatch.context() as patch, pytest.raises(Unavailable, match="Another replica answered"):
+        patch.setattr(parts, "partitions", listed_elsewhere)
+        in_warehouse(db, flush_as_replicated)
+    assert in_warehouse(db, flush_as_replicated) == 2

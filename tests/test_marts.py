@@ -41,6 +41,7 @@ STORIES = [
     notice("identity", "did:plc:ann", handle="old.test"),
     notice("identity", "did:plc:ann", T0 + SECOND, handle="ann.test"),
     notice("identity", "did:plc:ann", T0 + 2 * SECOND),
+    *popular(10, "did:plc:cho", "JR東京駅", 1),
     commit(9, langs=["en", 1, "en", None, "xx"]),
     commit(8, collection="com.example.post", text="not Bluesky's"),
 ]
@@ -139,6 +140,9 @@ def test_a_topic_counts_at_the_start_of_a_post_and_before_punctuation_but_not_in
     assert {cid: mentions.get(cid) for cid in ("cid1", "cid2", "cid3")} == {"cid1": 300, "cid2": 290, "cid3": None}
     found = answer(built, "most_liked_posts_about", "-p", "topic=CLICKHOUSE", "-p", "limit=2")
     assert [row[:2] for row in found] == [(300, "ClickHouse is first"), (290, "I love clickhouse!")]
+    assert "JR東京駅" in [
+        row[1] for row in answer(built, "most_liked_posts_about", "-p", "topic=東京", "-p", "limit=999")
+    ]
 
 
 def test_a_topic_is_text_not_sql_or_a_pattern(built):

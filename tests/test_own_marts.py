@@ -170,6 +170,22 @@ def test_a_live_mart_takes_in_redrives_and_what_expired_while_it_was_off(db, alo
     assert "n must be in the grain, or a state of" in db.cli("flush", expect=1).err
 
 
+def test_a_broken_view_or_a_day_that_is_no_date_keeps_failing_and_a_change_of_kind_leaves_nothing(db, alone):
+    db.load([commit(1)])
+    (alone / "m.sql").write_text(EXAMPLES["last_seen"])
+    db.cli("flush")
+    (alone / "m.sql").write_text(EXAMPLES["last_seen"] + "; SELECT nothing FROM last_seen_state")
+    assert [list(refresh(db, alone).failed) for _ in range(2)] == [["last_seen"]] * 2
+    (alone / "m.sql").write_text(EXAMPLES["last_seen"])
+    refresh(db, alone)
+    daily = mart("last_seen", "daily", "bluesky", "SELECT DISTINCT toDate(bluesky_ts) AS day FROM $events", "day")
+    (alone / "m.sql").write_text(daily.replace("toDate", "toStartOfDay"))
+    assert "day is a DateTime" in refresh(db, alone).failed["last_seen"]
+    (alone / "m.sql").write_text(daily)
+    assert [refresh(db, alone).built for _ in range(2)] == [["last_seen"], []]
+    assert "last_seen_state" not in db.tables()
+
+
 @pytest.fixture
 def postgres():
     """A real server with a table `panel`. Yields its address."""

@@ -48,11 +48,11 @@ def test_a_skipped_path_is_erased_and_never_stored_again_even_without_the_settin
     db.load(
         [commit(1, text="secret", langs=["en"]), commit(2, at=T0 - DAY, text="secret"), commit(3, text="secret")[:-3]]
     )
-    db.flush()
-    assert len(tables_that_hold(db, "secret")) == 4
+    db.cli("flush")
+    assert len(tables_that_hold(db, "secret")) == 5
     db.cli("migrate", "--skip-paths", "commit.record.text")
     db.load([commit(4, text="secret"), commit(5, text="secret")[:-3], b"junk"])
-    db.flush()
+    db.cli("flush")
     assert tables_that_hold(db, "secret") == set()
     assert db.rows("SELECT data.commit.record.langs FROM bluesky ORDER BY rkey") == [(["en"],), (None,), (None,)]
     assert db.rows("SELECT raw FROM bluesky_dlq WHERE reason = 'malformed' ORDER BY raw") == [("",), ("",), ("junk",)]

@@ -26,6 +26,7 @@ def test_the_queue_gives_the_direct_inserts_outcomes_and_audit_finds_a_chunk_it_
     archive = tmp_path / "archive"
     # Another writer's chunk, which unlike ours has its invalid frames inside.
     foreign = [commit(1, T0 - 10), b"junk", b'{"did": 1}', commit(2, 5), commit(3, T0 - 10, text="2024-01-01")]
+    foreign += [commit(6, T0 - 10, text='\\"' + "[{" * 200)]
     (archive / f"{T0 - 10}.csv.gz").write_bytes(model.write_chunk(foreign))
     frames = [*foreign, *EDGES]
     with FeedServer(EDGES) as feed:

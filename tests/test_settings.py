@@ -41,6 +41,8 @@ def test_flags_outrank_variables_which_outrank_the_file(tmp_path, monkeypatch):
         ("clickhouse = 'http://me:hunter2@127.0.0.1'", "no user, password"),
         ("clickhouse_pasword = 'hunter2'", "clickhouse_pasword"),
         ("database = 'a; DROP'", "database"),
+        ("archive = '~nobody-at-all/x'", "not a usable path"),
+        ('clickhouse_password = "hunter2\\n"', "line break"),
         ("listen = '9464'", "listen"),
         ("load_mode = 's3queue'", "load_mode"),
         ("archive = 'none'\nclickhouse = 'none'", "both none"),
@@ -63,6 +65,11 @@ def test_an_unknown_variable_is_refused_but_not_those_that_kubernetes_injects(mo
     cli("config")
     monkeypatch.setenv("JETSTREAM_INGEST_ARCHIV", "x")
     assert "JETSTREAM_INGEST_ARCHIV" in cli("config", expect=78).err
+
+
+def test_a_flag_that_would_do_nothing_is_refused():
+    assert "--since is for `run`" in cli("dlq", "redrive", "--reason", "future", "--since", "1h", expect=2).err
+    assert "dids: the flag is empty" in cli("config", "--dids", "", expect=78).err
 
 
 def test_secrets_are_not_printed(monkeypatch):

@@ -5,6 +5,7 @@ import click
 
 from jetstream_ingest.cli.options import archive_of, prepared, with_settings
 from jetstream_ingest.cli.output import report_marts, say
+from jetstream_ingest.marts import tables
 from jetstream_ingest.marts.registry import Registry
 from jetstream_ingest.marts.runner import Runner
 from jetstream_ingest.settings import DID, Settings
@@ -29,5 +30,8 @@ async def forget(settings: Settings, accounts: tuple[str, ...]) -> None:
         async with prepared(settings, registry) as warehouse:
             await note_forgotten(warehouse, digests)
             say(f"Erased {await erase(warehouse):,} events from gold, and their copies from the other layers.")
+            built = await tables.built(warehouse)
+            if left := sorted(name for name in built if not (settings.build_marts and registry.get(name))):
+                say(f"Not rebuilt, so may still show it: {', '.join(left)}. `flush` with their files, or retire them.")
             if settings.build_marts:
                 report_marts(await Runner(warehouse, registry).refresh())

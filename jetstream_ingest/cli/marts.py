@@ -48,4 +48,7 @@ async def retire(settings: Settings, name: str) -> None:
     registry = Registry(settings)
     async with prepared(settings, registry) as warehouse:
         await Runner(warehouse, registry).retire(name)
-    say(f"Retired {name}." + (f" `marts rebuild {name}` brings it back." if registry.get(name) else ""))
+    say(
+        f"Retired {name}."
+        + (f" `marts rebuild {name}` brings it back." if registry.get(name) else " Remove its file too.")
+    )

@@ -1,9 +1,9 @@
 """Tables and progress bars. Text from the feed is never read as markup, and cannot steer the terminal."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import orjson
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -61,7 +61,7 @@ def _cell(value: Any, grouped: bool) -> str:
         return f"{value:,}"
     if isinstance(value, str | int | float) and not isinstance(value, bool):
         return printable(str(value))
-    return "NULL" if value is None else printable(orjson.dumps(value).decode())
+    return "NULL" if value is None else printable(json.dumps(value, ensure_ascii=False))
 
 
 def progress() -> Progress:

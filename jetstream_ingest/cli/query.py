@@ -1,9 +1,9 @@
 import difflib
+import json
 import re
 import sys
 
 import click
-import orjson
 
 from jetstream_ingest.cli.options import warehouse_of, with_settings
 from jetstream_ingest.cli.output import print_table
@@ -15,6 +15,7 @@ from jetstream_ingest.warehouse.client import ClickHouseError, Warehouse
 
 _UNKNOWN_TABLE = 60
 _TABLE_FORMAT = "JSONCompact"
+_EXACT = {"output_format_json_quote_decimals": "1", "output_format_json_quote_denormals": "1"}
 
 
 @click.command()
@@ -63,8 +64,11 @@ async def show(
     warehouse: Warehouse, sql: str, values: dict[str, str], form: str | None = None, title: str = ""
 ) -> None:
     ours = await schema.tables(warehouse)
+    exact = {} if form else _EXACT
     try:
-        output = await warehouse.output(sql, values, form=form or _TABLE_FORMAT, database="" if ours else "system")
+        output = await warehouse.output(
+            sql, values, form=form or _TABLE_FORMAT, database="" if ours else "system", **exact
+        )
     except ClickHouseError as error:
         if error.code != _UNKNOWN_TABLE:
             raise
@@ -72,7 +76,7 @@ async def show(
         raise IngestError(f"{error} {hint}.") from None
     if not form and not re.search(r"(?i)\bFORMAT\s+\w+\s*;?\s*$", sql) and output.startswith(b"{"):
         try:
-            result = orjson.loads(output)
+            result = json.loads(output)  # orjson would round integers of over 64 bits
             print_table([column["name"] for column in result["meta"]], result["data"], title, bars=True)
             return
         except (ValueError, KeyError):

@@ -56,9 +56,8 @@ class Follower:
             return await ledger.positions(self._warehouse)
 
         saved = await self._vitals.persist(TASK, read)
-        return max(saved.get("time_us", 0), saved.get("chunk", 0)), Bookmark(
-            *(saved.get(k, 0) for k in Bookmark._fields)
-        )
+        bookmark = Bookmark(saved.get("start_us", 0), saved.get("quiet_us", 0))
+        return max(saved.get("time_us", 0), saved.get("chunk", 0)), bookmark
 
     async def run(self, head_us: int) -> None:
         """`head_us` is the archive's newest chunk."""

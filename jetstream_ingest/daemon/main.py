@@ -75,6 +75,7 @@ class Daemon:
                 self._vitals.reached_us = {}
                 self._vitals.clear()
                 metrics.warehouse_up.set(0)
+                metrics.schema_drift.set(0)
                 metrics.mart_failing.clear()
 
     async def _stand_by(self, lease: Lease) -> bool:

@@ -67,7 +67,9 @@ async def build_whole(
             run.rows = await warehouse.execute(f"INSERT INTO `{staged}` {select}", params)
         await tables.publish(warehouse, staged, mart.table)
     if mart.view:
-        await warehouse.execute(f"CREATE OR REPLACE VIEW `{mart.name}` AS ({mart.view}) COMMENT '{OURS}'")
+        await warehouse.execute(
+            f"CREATE OR REPLACE VIEW `{mart.name}` AS ({mart.view}) COMMENT '{OURS} {label.generation}'"
+        )
     return label
 
 

@@ -17,7 +17,7 @@ from jetstream_ingest.marts.definition import Mart, tables_of
 from jetstream_ingest.marts.registry import KPI_HOURLY, Registry
 from jetstream_ingest.warehouse import ledger, parts
 from jetstream_ingest.warehouse.client import ClickHouseError, Warehouse
-from jetstream_ingest.warehouse.schema import DEAD_LETTERS, SILVER
+from jetstream_ingest.warehouse.schema import DEAD_LETTERS, SILVER, skipped_paths
 
 _HOUR_US = 3600 * SECOND
 _DAY_US = 24 * _HOUR_US
@@ -34,6 +34,7 @@ class _Round:
     """What is known at the start of a pass over the marts, and what was asked for."""
 
     built: dict[str, tables.Built]
+    skipped_paths: list[str]
     force: Collection[str] = ()
     span_us: tuple[int, int] | None = None
     patient: bool = False
@@ -50,8 +51,6 @@ async def retired(warehouse: Warehouse, registry: Registry) -> set[str]:
 class Runner:
     def __init__(self, warehouse: Warehouse, registry: Registry) -> None:
         self._warehouse, self.registry = warehouse, registry
-        self._credentials = registry.credentials()
-        warehouse.keep_secret(self._credentials.values())
 
     async def refresh(
         self, force: Collection[str] = (), span_us: tuple[int, int] | None = None, *, patient: bool = False
@@ -64,13 +63,13 @@ class Runner:
         wanted = [mart for mart in self.registry.marts if mart.name in force or mart.name not in away]
         if revived := away & set(force):
             await ledger.save(self._warehouse, "retire", "marts", dict.fromkeys(revived, ""))
-        return await self._each(wanted, _Round(await tables.built(self._warehouse), force, span_us, patient))
+        return await self._each(wanted, replace(await self._start(), force=force, span_us=span_us, patient=patient))
 
     async def refresh_live(self) -> Outcome:
         """Bring the live marts up to the second. One that needs a backfill is left to `refresh`."""
-        built = await tables.built(self._warehouse)
-        live = [mart for mart in self.registry.marts if mart.kind == "live" and self._is_current(mart, built)]
-        return await self._each(live, _Round(built))
+        round_ = await self._start()
+        live = [mart for mart in self.registry.marts if mart.kind == "live" and self._is_current(mart, round_)]
+        return await self._each(live, round_)
 
     async def retire(self, name: str) -> None:
         """Drop a mart's tables. Its file may be gone already."""
@@ -90,7 +89,10 @@ class Runner:
             for table in reversed(tables_of(known.name, known.kind)):
                 await tables.drop(self._warehouse, table)
         if known.kind == "kpi" and KPI_HOURLY in built and (wide := self.registry.get(KPI_HOURLY)):
-            await self._refresh(wide, _Round(await tables.built(self._warehouse)))
+            await self._refresh(wide, await self._start())
+
+    async def _start(self) -> _Round:
+        return _Round(await tables.built(self._warehouse), sorted(await skipped_paths(self._warehouse)))
 
     async def _each(self, marts: list[Mart], round_: _Round) -> Outcome:
         outcome = Outcome()
@@ -114,7 +116,7 @@ class Runner:
         return await self._refresh(mart, round_)
 
     async def _refresh(self, mart: Mart, round_: _Round) -> bool:
-        whole = not self._is_current(mart, round_.built) or mart.name in round_.force
+        whole = not self._is_current(mart, round_) or mart.name in round_.force
         if mart.kind in ("daily", "kpi"):
             return await self._refresh_days(mart, round_)
         if mart.kind == "live":
@@ -129,7 +131,7 @@ class Runner:
     async def _refresh_days(self, mart: Mart, round_: _Round) -> bool:
         days, saved = await self._days(round_), await ledger.load(self._warehouse, "mart", mart.name)
         forced = mart.name in round_.force
-        whole = not self._is_current(mart, round_.built) or (forced and not round_.span_us)
+        whole = not self._is_current(mart, round_) or (forced and not round_.span_us)
 
         def is_dirty(day: str) -> bool:
             if whole:
@@ -205,15 +207,22 @@ class Runner:
         return True
 
     async def _build_whole(self, mart: Mart, round_: _Round, run: ledger.Run) -> None:
-        params = {name: self._credentials[name] for name in mart.env}
-        checksum, days = self.registry.checksum(mart), await self._days(round_)
+        params = {name: value for name, value in self.registry.credentials().items() if name in mart.env}
+        self._warehouse.keep_secret(params.values())
+        if earlier := round_.built.get(mart.name):  # it may have been of another kind
+            for table in set(tables_of(earlier.name, earlier.kind)) - set(mart.tables):
+                await tables.drop(self._warehouse, table)
+        checksum, days = self._checksum(mart, round_), await self._days(round_)
         round_.built[mart.name] = await builds.build_whole(self._warehouse, mart, checksum, days, params, run)
 
-    def _is_current(self, mart: Mart, built: dict[str, tables.Built]) -> bool:
+    def _checksum(self, mart: Mart, round_: _Round) -> str:
+        """Skipping a path changes gold's rows but not their count, and what a mart took from it must go too."""
+        return _digest(self.registry.checksum(mart), round_.skipped_paths)
+
+    def _is_current(self, mart: Mart, round_: _Round) -> bool:
+        built = round_.built.get(mart.name)
         # The wide table goes by the KPIs in the warehouse, whichever files this process was given.
-        return mart.name in built and (
-            mart.name == KPI_HOURLY or built[mart.name].checksum == self.registry.checksum(mart)
-        )
+        return built is not None and (mart.name == KPI_HOURLY or built.checksum == self._checksum(mart, round_))
 
     async def _days(self, round_: _Round) -> dict[str, builds.Day]:
         if round_.days is None:

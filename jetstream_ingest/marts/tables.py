@@ -15,7 +15,7 @@ from jetstream_ingest.warehouse.statements import DURABLE, OURS, engine
 
 _STAGE = "_stage_"
 _MARK = f"{OURS} mart "
-_PARTITIONS = {"daily": "PARTITION BY day", "kpi": "PARTITION BY toDate(hour)"}
+_PARTITIONS = {"daily": "PARTITION BY day", "kpi": "PARTITION BY toDate(hour, 'UTC')"}
 
 
 class Built(NamedTuple):
@@ -38,14 +38,13 @@ class Superseded(Unavailable):
 
 
 async def built(warehouse: Warehouse) -> dict[str, Built]:
-    """The marts whose tables all exist."""
+    """The marts whose tables all exist, and come from the same build."""
     comments = await schema.tables(warehouse)
     found = (Built(**orjson.loads(text.removeprefix(_MARK))) for text in comments.values() if text.startswith(_MARK))
     return {
         mart.name: mart
         for mart in found
-        if comments.get(tables_of(mart.name, mart.kind)[0], "").endswith(f'"{mart.generation}"}}')
-        and comments.keys() >= set(tables_of(mart.name, mart.kind))
+        if all(mart.generation in comments.get(table, "") for table in tables_of(mart.name, mart.kind))
     }
 
 
@@ -55,8 +54,10 @@ async def definition(warehouse: Warehouse, mart: Mart, select: str, params: Para
     columns = dict(orjson.loads(line)[:2] for line in described.splitlines())
     if missing := [name for name in mart.grain if name not in columns]:
         raise ClickHouseError(f"the grain names {missing[0]}, which the SELECT does not return")
-    if mart.kind == "kpi" and columns.keys() != {"hour", "value"}:
-        raise ClickHouseError("a KPI selects two columns, hour and value")
+    if mart.kind == "daily" and columns["day"] != "Date":
+        raise ClickHouseError(f"day is a {columns['day']}: select the day of $events as it is")
+    if mart.kind == "kpi" and (columns.keys() != {"hour", "value"} or not columns["hour"].startswith("DateTime")):
+        raise ClickHouseError("a KPI selects two columns: toStartOfHour(bluesky_ts) AS hour, and value")
     if mart.kind == "live":
         # Rows come more than once and in any order, and only these give the same answer regardless.
         idempotent = ("max", "min", "argMax", "argMin", "uniq", "groupUniqArray", "groupBitOr", "groupBitAnd")
@@ -92,9 +93,10 @@ async def stage(warehouse: Warehouse, table: str, shape: str) -> AsyncIterator[s
     await drop(warehouse, name)
 
 
-async def drop_stages(warehouse: Warehouse, table: str, keep: str = "") -> None:
+async def drop_stages(warehouse: Warehouse, table: str = "", keep: str = "") -> None:
+    """Those of one table, or all. A build whose stage is gone starts again."""
     for name in await schema.tables(warehouse):
-        if name.startswith(_STAGE) and name[len(_STAGE) + 13 :] == table and name != keep:
+        if name.startswith(_STAGE) and table in ("", name[len(_STAGE) + 13 :]) and name != keep:
             await drop(warehouse, name)
 
 

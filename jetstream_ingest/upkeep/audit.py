@@ -161,6 +161,13 @@ async def _repair(
     for done, entry in enumerate((entry for entry in entries if entry.name in files), 1):
         await load_entry(loader, archive, entry)
         on_progress("Reloading chunks", done, len(files))
+    for finding in findings:
+        if finding.problem == "missing":  # reloading does not bring back what was redriven
+            columns = "data, kind, scrape_ts, bluesky_ts, dedup_hash, reason, for_gold"
+            await warehouse.execute(
+                f"INSERT INTO bluesky_dlq ({columns}) SELECT {columns} FROM bluesky_dlq "
+                f"WHERE for_gold AND reason != 'late' AND {_scope([finding.window_us // SECOND])}"
+            )
     await flush.flush(warehouse)
     for finding in findings:
         if finding.problem == "doubled":

@@ -36,6 +36,7 @@ async def erase(warehouse: Warehouse, *, only_settled: bool = False) -> int:
         await _delete(warehouse, DEAD_LETTERS, is_theirs(f"if(raw = '', data.did, {_RAW_DID})"))
         await warehouse.write_gold("SELECT 1 FORMAT Null")  # waits for a flush that may have read their rows
         run.rows = await _delete(warehouse, GOLD, is_theirs("data.did"))
+        await tables.drop_stages(warehouse)  # a build under way may have read their rows
         for mart in (await tables.built(warehouse)).values():
             table = tables_of(mart.name, mart.kind)[0]
             if mart.kind != "live":

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import BinaryIO
 
 from jetstream_ingest.archive.catalog import Archive, Entry
@@ -38,11 +39,16 @@ async def load_file(
     """Unless `trusted` to come from the feed, a file that starts with no event at all is refused."""
     loaded = Loaded()
     batches = _batches(file, loaded, trusted)
-    while batch := await asyncio.to_thread(next, batches, None):
-        loaded.unparsed += await loader.insert(batch, name, received_us)
-        loaded.frames += len(batch)
-        on_batch(len(batch))
-        del batch  # or two would be in memory while the next is read
+    read = partial(asyncio.get_running_loop().run_in_executor, None, next, batches, None)
+    reading = read()
+    try:
+        while batch := await reading:
+            reading = read()  # while ClickHouse works on this one
+            loaded.unparsed += await loader.insert(batch, name, received_us)
+            loaded.frames += len(batch)
+            on_batch(len(batch))
+    finally:
+        reading.cancel()
     return loaded
 
 

@@ -24,8 +24,6 @@ JSON_SETTINGS = {
     "input_format_try_infer_datetimes": "0",
     "type_json_skip_duplicated_paths": "1",
     "json_type_escape_dots_in_keys": "1",
-    # Arrays nested 250 deep are inserted without complaint, and then fail every merge of their part.
-    "input_format_json_max_depth": "100",
 }
 _SETTINGS = JSON_SETTINGS | {
     "wait_end_of_query": "1",
@@ -41,16 +39,14 @@ _SETTINGS = JSON_SETTINGS | {
     "mutations_sync": "2",
     "max_query_size": str(16 << 20),  # a year of windows, by name
 }
-_READ_OWN_WRITES = {
+_TOPOLOGY = {
     "single": {},
-    "replicated": {
-        "insert_quorum": "auto",
-        "insert_quorum_parallel": "0",
-        "select_sequential_consistency": "1",
-        "distributed_ddl_output_mode": "throw_only_active",  # or every mart build would wait for a replica that is down
-    },
+    # Without the second, every mart build would wait for a replica that is down.
+    "replicated": {"insert_quorum": "auto", "distributed_ddl_output_mode": "throw_only_active"},
     "cloud": {"select_sequential_consistency": "1"},
 }
+# For gold alone: Keeper then remembers a table's last part, which stands in the way of dropping or replacing it.
+_READ_OWN_WRITES = {"insert_quorum_parallel": "0", "select_sequential_consistency": "1"}
 _ANOTHER_WRITE_RUNS = (216, 286)  # the same query_id; an insert that still waits for its quorum
 _SHORT_SECONDS = 120
 _LONG_SECONDS = 6 * 3600  # a backfill or a deletion sends nothing until it is done
@@ -142,39 +138,43 @@ class Warehouse:
         ((value,),) = (row.values() for row in await self.rows(sql, params))
         return value
 
-    async def output(self, sql: str, params: Params | None = None, *, form: str, database: str = "") -> bytes:
+    async def output(
+        self, sql: str, params: Params | None = None, *, form: str, database: str = "", **settings: str
+    ) -> bytes:
         """The result of any statement, however long it takes, in one of ClickHouse's output formats."""
-        body, _ = await self._post(self._url, self._options(params, {"default_format": form}, database), sql.encode())
+        body, _ = await self._post(self._options(params, settings | {"default_format": form}, database), sql.encode())
         if late := _LATE_ERROR.search(body[-16384:]):
             raise self._error(late[0].decode(errors="replace"))
         return body
 
     async def execute(self, sql: str, params: Params | None = None, *, database: str = "", **settings: str) -> int:
         """Run a statement that has no result. Returns the rows it wrote."""
-        return await self._write(self._url, self._options(params, settings, database), sql.encode())
+        return await self._write(self._options(params, settings, database), sql.encode())
 
     async def insert(self, into: str, form: str, data: bytes, **settings: str) -> None:
         options = self._options(None, settings | {"query": f"INSERT INTO {into} FORMAT {form}"})
-        await self._write(self._url, options, data, _SHORT_SECONDS)
+        await self._write(options, data, _SHORT_SECONDS)
 
-    async def write_gold(self, sql: str, params: Params | None = None, **settings: str) -> int:
+    async def write_gold(self, sql: str) -> int:
         """Change gold, after any other such statement has ended, even one whose client has died."""
-        options = self._options(params, settings | {"query_id": f"jetstream-ingest-gold-{self.settings.database}"})
-        return await self._write(self.settings.clickhouse_gold or self._url, options, sql.encode())
+        settings = {"query_id": f"jetstream-ingest-gold-{self.settings.database}"}
+        if self.settings.topology == "replicated":
+            settings |= _READ_OWN_WRITES
+        return await self._write(self._options(None, settings), sql.encode())
 
     def _options(self, params: Params | None, settings: Mapping[str, str], database: str = "") -> dict[str, str]:
         return {
             **_SETTINGS,
-            **_READ_OWN_WRITES[self.settings.topology],
+            **_TOPOLOGY[self.settings.topology],
             **settings,
             **{f"param_{name}": _parameter(value) for name, value in (params or {}).items()},
             "database": database or self.settings.database,
         }
 
-    async def _write(self, url: str, options: dict[str, str], data: bytes, seconds: int = _LONG_SECONDS) -> int:
+    async def _write(self, options: dict[str, str], data: bytes, seconds: int = _LONG_SECONDS) -> int:
         while True:
             try:
-                body, summary = await self._post(url, options, data, seconds)
+                body, summary = await self._post(options, data, seconds)
             except ClickHouseError as error:
                 if error.code not in _ANOTHER_WRITE_RUNS:
                     raise
@@ -185,12 +185,12 @@ class Warehouse:
                 raise self._error(body.decode(errors="replace"))
             return int(orjson.loads(summary).get("written_rows", 0))
 
-    async def _post(
-        self, url: str, options: dict[str, str], data: bytes, seconds: int = _LONG_SECONDS
-    ) -> tuple[bytes, str]:
+    async def _post(self, options: dict[str, str], data: bytes, seconds: int = _LONG_SECONDS) -> tuple[bytes, str]:
         async def post() -> tuple[bytes, str]:
             timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=10)
-            async with self._session.post(url, params=options, data=io.BytesIO(data), timeout=timeout) as response:
+            async with self._session.post(
+                self._url, params=options, data=io.BytesIO(data), timeout=timeout
+            ) as response:
                 return await response.read(), response.headers.get("X-ClickHouse-Summary", "{}")
 
         return await self._send(post)
@@ -205,8 +205,8 @@ class Warehouse:
                 await self._engine.ensure_running()
                 return await request()
         except (aiohttp.ClientError, OSError) as error:
-            # The text of most of aiohttp's errors holds the URL, and with it the parameters.
-            cause = error.strerror if isinstance(error, OSError) and error.strerror else type(error).__name__
+            # The text of aiohttp's other errors holds the URL, and with it the parameters.
+            cause = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
             raise Unavailable(
                 f"ClickHouse at {self.settings.clickhouse} did not answer ({cause}): check that it is running"
             ) from None

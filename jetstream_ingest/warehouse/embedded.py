@@ -28,7 +28,9 @@ class Engine:
                 f"clickhouse: the embedded engine cannot open {self._folder}: choose a path with no ? or &"
             )
         if not find_spec("chdb"):
-            raise ConfigError("clickhouse: a folder needs the embedded engine. Install chdb-core, or give a URL or none")
+            raise ConfigError(
+                "clickhouse: a folder needs the embedded engine. Install chdb-core, or give a URL or none"
+            )
         self._private = self._folder / PRIVATE
         self._child: subprocess.Popen[bytes] | None = None
         self._starting = asyncio.Lock()

@@ -89,6 +89,9 @@ async def _flush(warehouse: Warehouse, group: list[Window]) -> int:
         ends = "[toUnixTimestamp64Micro(min(bluesky_ts)), toUnixTimestamp64Micro(max(bluesky_ts))]"
         first_us, last_us = await warehouse.value(f"SELECT {ends} FROM {table} WHERE {scope}")
         run.span_us = (first_us, last_us) if last_us else None
+        if warehouse.settings.topology == "replicated":
+            # Another replica may lack parts that the ledger would then call flushed.
+            scope += f" AND NOT throwIf(hostName() != {literal(group[0].partition.host)}, 'Another replica answered')"
         (statement,) = statements("flush.sql", warehouse.settings, source=table, scope=scope, probe=probe)
         run.rows = await warehouse.write_gold(statement)
     metrics.events_out.labels("gold").inc(run.rows)

@@ -2,6 +2,8 @@
 
 import asyncio
 import hashlib
+import re
+from itertools import accumulate
 
 import orjson
 
@@ -16,6 +18,11 @@ from jetstream_ingest.warehouse.statements import json_type
 INSERT_BYTES = 12 << 20
 """The size of an insert when catching up. Larger ones cost memory and gain little."""
 
+MAX_DEPTH = 100
+"""Arrays nested 250 deep go in without complaint, and then fail every merge. ClickHouse 25.8 has no limit to set."""
+
+_STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _DATA_ERRORS = {6, 26, 27, 33, 36, 38, 41, 53, 70, 72, 117, 131, 167, 306, 386}
 # Both cost more CPU than they save: the batches are small, and the flush leaves out copies anyway.
 _CHEAPLY = {"input_format_parallel_parsing": "0", "optimize_on_insert": "0"}
@@ -30,6 +37,15 @@ async def forgotten(warehouse: Warehouse) -> set[str]:
     return set(await warehouse.value("SELECT groupArray(did_sha256) FROM forgotten_accounts"))
 
 
+def _too_deep(frames: list[bytes]) -> dict[bytes, str]:
+    def depth(frame: bytes) -> int:
+        brackets = _STRINGS.sub(b"", frame).translate(None, _NOT_BRACKETS)
+        return max(accumulate(1 if bracket in b"[{" else -1 for bracket in brackets))
+
+    suspects = (frame for frame in frames if frame.count(b"[") + frame.count(b"{") > MAX_DEPTH)
+    return {frame: f"nested over {MAX_DEPTH} deep" for frame in suspects if depth(frame) > MAX_DEPTH}
+
+
 class Loader:
     def __init__(self, warehouse: Warehouse, bronze: str = BRONZE, unparsed: str = "bluesky_unparsed") -> None:
         self._warehouse, self._bronze, self._unparsed = warehouse, bronze, unparsed
@@ -38,13 +54,15 @@ class Loader:
     async def insert(self, batch: Batch, file: str = "", received_us: int = 0) -> int:
         """Returns how many frames went to the dead letters instead. After an error, all of it may be repeated."""
         with metrics.insert.measure():
-            frames, refused = await self._without_forgotten(batch.frames), {}
+            frames = await self._without_forgotten(batch.frames)
+            if refused := await asyncio.to_thread(_too_deep, frames):
+                frames = [frame for frame in frames if frame not in refused]
             try:
                 await self._insert_events(frames, file)
             except ClickHouseError as error:
-                refused = await self._find_refused(frames) if error.code in _DATA_ERRORS else {}
-                if not refused:
+                if error.code not in _DATA_ERRORS or not (found := await self._find_refused(frames)):
                     raise
+                refused |= found
                 frames = [frame for frame in frames if frame not in refused]
                 await self._insert_events(frames, file)
             invalid = batch.invalid + [Invalid(frame, "rejected", words) for frame, words in refused.items()]

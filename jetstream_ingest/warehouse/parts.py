@@ -20,6 +20,8 @@ class Partition(NamedTuple):
     state: str
     """`name:checksum` of each part. Names alone come round again, after a table is emptied and ClickHouse restarts."""
     rows: int
+    host: str
+    """The replica that has these parts."""
 
     @property
     def for_gold(self) -> bool:
@@ -32,11 +34,9 @@ class Partition(NamedTuple):
 
 
 async def partitions(warehouse: Warehouse, table: str) -> list[Partition]:
-    # On a cluster, a part can be listed before it has its quorum, and until then no statement sees it.
-    visible = f"AND name IN (SELECT DISTINCT _part FROM {table})" if warehouse.settings.topology != "single" else ""
     rows = await warehouse.rows(
-        "SELECT partition_id, name, hash_of_all_files, rows FROM system.parts "
-        f"WHERE database = currentDatabase() AND table = '{table}' AND active {visible} ORDER BY partition_id, name"
+        "SELECT partition_id, name, hash_of_all_files, rows, hostName() AS host FROM system.parts "
+        f"WHERE database = currentDatabase() AND table = '{table}' AND active ORDER BY partition_id, name"
     )
     grouped = defaultdict(list)
     for row in rows:
@@ -47,6 +47,7 @@ async def partitions(warehouse: Warehouse, table: str) -> list[Partition]:
             partition_id,
             " ".join(f"{part['name']}:{part['hash_of_all_files'][:8]}" for part in parts),
             sum(part["rows"] for part in parts),
+            parts[0]["host"],
         )
         for partition_id, parts in grouped.items()
     ]

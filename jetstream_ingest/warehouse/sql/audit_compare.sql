@@ -5,7 +5,7 @@ FROM (
         bluesky_ts,
         countIf(place = 'archive') > 0 AS archived,
         countIf(place = 'gold') AS copies,
-        countIf(place = 'archive' AND reason IN ('', 'late')) > 0 AS belongs_in_gold,
+        countIf((place = 'archive' AND reason IN ('', 'late')) OR place = 'sent to gold') > 0 AS belongs_in_gold,
         multiIf(
             copies > 1, 'doubled',
             copies = 1 OR NOT archived, 'ok',
@@ -27,7 +27,8 @@ FROM (
         SELECT bluesky_ts, dedup_hash, 'unflushed', '', bluesky_ts, '', '' FROM bluesky_dedup
         WHERE $scope AND ($unflushed_silver)
         UNION ALL
-        SELECT bluesky_ts, dedup_hash, if($unflushed_late, 'unflushed', 'dead letters'), '', bluesky_ts, '', ''
+        SELECT bluesky_ts, dedup_hash, multiIf($unflushed_late, 'unflushed', for_gold, 'sent to gold', 'dead letters'),
+            '', bluesky_ts, '', ''
         FROM bluesky_dlq WHERE $scope
     )
     GROUP BY bluesky_ts, dedup_hash

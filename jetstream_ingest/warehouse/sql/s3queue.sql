@@ -8,7 +8,7 @@ CREATE MATERIALIZED VIEW IF NOT EXISTS bluesky_queue_events_mv TO bluesky_raw AS
 WITH accurateCastOrNull(raw, '$json') AS event
 SELECT assumeNotNull(event) AS data, file AS _file
 FROM bluesky_queue_rows
-WHERE $envelope AND event IS NOT NULL
+WHERE $envelope AND NOT $too_deep AND event IS NOT NULL
     AND lower(hex(SHA256(JSONExtractString(raw, 'did')))) NOT IN (SELECT did_sha256 FROM forgotten_accounts)
 SETTINGS $json_settings
 COMMENT '$ours';
@@ -16,11 +16,11 @@ COMMENT '$ours';
 CREATE MATERIALIZED VIEW IF NOT EXISTS bluesky_queue_unparsed_mv TO bluesky_unparsed AS
 WITH $envelope AS sound
 SELECT raw, file AS _file,
-    if(sound, 'rejected', 'malformed') AS reason,
+    if(sound OR $too_deep, 'rejected', 'malformed') AS reason,
     if(reason = 'rejected', 'ClickHouse cannot read it as JSON', 'not a Jetstream event') AS error,
     fromUnixTimestamp64Micro(toInt64OrZero(extract(file, '(\\d{16})\\.csv\\.gz')), 'UTC') AS scrape_ts
 FROM bluesky_queue_rows
-WHERE NOT sound OR accurateCastOrNull(raw, '$json') IS NULL
+WHERE NOT sound OR $too_deep OR accurateCastOrNull(raw, '$json') IS NULL
 SETTINGS $json_settings
 COMMENT '$ours';
 
