@@ -24,7 +24,7 @@ def test_audit_catches_a_deleted_row_a_doubled_one_and_a_skipped_chunk_and_repai
     *loaded, skipped = sorted(archive.iterdir())
     db.cli("load", *loaded)
     db.flush()
-    db.rows("DELETE FROM bluesky WHERE rkey = 'r30'")
+    db.rows("DELETE FROM bluesky WHERE data.commit.rkey = 'r30'")
     for _ in range(2):
         db.rows("INSERT INTO bluesky SELECT * FROM bluesky WHERE rkey = 'r41' LIMIT 1")
     db.rows("OPTIMIZE TABLE bluesky_dedup FINAL")  # a merge must not pass the deleted row off as unflushed

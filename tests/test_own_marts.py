@@ -129,7 +129,7 @@ def test_only_dirty_days_are_rebuilt_and_the_scheduler_leaves_past_ones_for_an_h
     db.cli("marts", "rebuild", "--from", "2026-07-05T10:00", "--to", "2026-07-05T11:00")
     spans = "SELECT toDayOfMonth(range_from), toDayOfMonth(range_to) FROM etl_runs WHERE name = 'n' ORDER BY started_at"
     assert db.rows(spans) == [(4, 6), (4, 5), (5, 6)]
-    db.rows("ALTER TABLE bluesky DELETE WHERE rkey = 'r2'")
+    db.rows("ALTER TABLE bluesky DELETE WHERE data.commit.rkey = 'r2'")
     db.cli("flush")
     assert db.count("kpi_hourly") == 2
 

@@ -15,7 +15,7 @@ COMMENT '$ours: scratch';
 CREATE TABLE ${name}_events AS bluesky_raw ENGINE = Null COMMENT '$ours: scratch';
 
 CREATE MATERIALIZED VIEW ${name}_events_mv TO $name AS
-SELECT bluesky_ts, dedup_hash, scrape_ts, reason, _file AS file, data.did AS did FROM ${name}_events
+(SELECT bluesky_ts, dedup_hash, scrape_ts, reason, _file AS file, data.did AS did FROM ${name}_events)
 COMMENT '$ours: scratch';
 
 CREATE TABLE ${name}_unparsed AS bluesky_unparsed ENGINE = Null COMMENT '$ours: scratch';

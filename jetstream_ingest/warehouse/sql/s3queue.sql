@@ -31,5 +31,5 @@ SETTINGS mode = 'ordered', keeper_path = $keeper_path, buckets = $buckets, proce
 COMMENT '$ours $queue_checksum';
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS bluesky_queue_mv TO bluesky_queue_rows AS
-SELECT data AS raw, _file AS file FROM bluesky_queue
+(SELECT data AS raw, _file AS file FROM bluesky_queue)
 COMMENT '$ours $views_checksum';
