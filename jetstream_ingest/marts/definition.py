@@ -1,5 +1,6 @@
 """One mart: a SQL file with a short header."""
 
+import hashlib
 import re
 from dataclasses import dataclass
 from importlib.resources.abc import Traversable
@@ -33,6 +34,10 @@ class Mart:
     file: str = ""
 
     @property
+    def checksum(self) -> str:
+        return fingerprint(self.kind, self.grain, self.select, self.view)
+
+    @property
     def tables(self) -> tuple[str, ...]:
         return tables_of(self.name, self.kind)
 
@@ -40,6 +45,10 @@ class Mart:
     def table(self) -> str:
         """The one that holds the rows."""
         return self.tables[0]
+
+
+def fingerprint(*values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
 
 
 def tables_of(name: str, kind: str) -> tuple[str, ...]:

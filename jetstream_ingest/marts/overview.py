@@ -2,7 +2,7 @@
 
 from jetstream_ingest.marts import tables
 from jetstream_ingest.marts.registry import Registry
-from jetstream_ingest.marts.runner import retired
+from jetstream_ingest.marts.retirement import retired
 from jetstream_ingest.warehouse.client import Warehouse
 
 

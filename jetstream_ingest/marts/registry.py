@@ -1,6 +1,5 @@
 """All marts, shipped and the user's, checked against one another and put in the order to build them."""
 
-import hashlib
 import os
 import re
 from graphlib import CycleError, TopologicalSorter
@@ -8,7 +7,7 @@ from importlib.resources import files
 from importlib.resources.abc import Traversable
 
 from jetstream_ingest.errors import ConfigError
-from jetstream_ingest.marts.definition import Mart, parse
+from jetstream_ingest.marts.definition import Mart, fingerprint, parse
 from jetstream_ingest.settings import Settings
 from jetstream_ingest.warehouse import s3queue
 from jetstream_ingest.warehouse.schema import core_tables
@@ -51,8 +50,7 @@ class Registry:
 
     def checksum(self, mart: Mart) -> str:
         """Changes with the mart's SQL, and with that of whatever it reads."""
-        definitions = [(one.kind, one.grain, one.select, one.view) for one in (*self.inputs(mart), mart)]
-        return hashlib.sha256(repr(definitions).encode()).hexdigest()[:12]
+        return fingerprint([one.checksum for one in (*self.inputs(mart), mart)])
 
     def credentials(self) -> dict[str, str]:
         """What the sources take from the environment."""

@@ -1,7 +1,6 @@
 """Decides which marts are out of date, has them built, and keeps the ledger."""
 
 import asyncio
-import hashlib
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
@@ -11,9 +10,8 @@ import orjson
 from jetstream_ingest import metrics
 from jetstream_ingest.backoff import backoff
 from jetstream_ingest.clock import SECOND, iso, now_us
-from jetstream_ingest.errors import IngestError
-from jetstream_ingest.marts import builds, tables
-from jetstream_ingest.marts.definition import Mart, tables_of
+from jetstream_ingest.marts import builds, retirement, tables
+from jetstream_ingest.marts.definition import Mart, fingerprint, tables_of
 from jetstream_ingest.marts.registry import KPI_HOURLY, Registry
 from jetstream_ingest.warehouse import ledger, parts
 from jetstream_ingest.warehouse.client import ClickHouseError, Warehouse
@@ -42,15 +40,9 @@ class _Round:
     arrivals: builds.Arrivals | None = None
 
 
-async def retired(warehouse: Warehouse, registry: Registry) -> set[str]:
-    """The marts that stay away, until their file changes or they are rebuilt by name."""
-    saved = await ledger.load(warehouse, "retire", "marts")
-    return {mart.name for mart in registry.marts if saved.get(mart.name, ledger.Saved()).value == _own_checksum(mart)}
-
-
 class Runner:
     def __init__(self, warehouse: Warehouse, registry: Registry) -> None:
-        self._warehouse, self.registry = warehouse, registry
+        self._warehouse, self._registry = warehouse, registry
 
     async def refresh(
         self, force: Collection[str] = (), span_us: tuple[int, int] | None = None, *, patient: bool = False
@@ -59,37 +51,24 @@ class Runner:
 
         When `patient`, a past day is rebuilt at most hourly.
         """
-        away = await retired(self._warehouse, self.registry)
-        wanted = [mart for mart in self.registry.marts if mart.name in force or mart.name not in away]
+        away = await retirement.retired(self._warehouse, self._registry)
+        wanted = [mart for mart in self._registry.marts if mart.name in force or mart.name not in away]
         if revived := away & set(force):
-            await ledger.save(self._warehouse, "retire", "marts", dict.fromkeys(revived, ""))
+            await retirement.revive(self._warehouse, revived)
         return await self._each(wanted, replace(await self._start(), force=force, span_us=span_us, patient=patient))
 
     async def refresh_live(self) -> Outcome:
         """Bring the live marts up to the second. One that needs a backfill is left to `refresh`."""
         round_ = await self._start()
-        live = [mart for mart in self.registry.marts if mart.kind == "live" and self._is_current(mart, round_)]
+        live = [mart for mart in self._registry.marts if mart.kind == "live" and self._is_current(mart, round_)]
         return await self._each(live, round_)
 
-    async def retire(self, name: str) -> None:
-        """Drop a mart's tables. Its file may be gone already."""
-        mart, built = self.registry.get(name), await tables.built(self._warehouse)
-        away = await retired(self._warehouse, self.registry)
-        known = mart or built.get(name)
-        if not known:
-            raise IngestError(f"There is no mart named {name!r}: see `marts list`")
-        names = {known.name, *tables_of(known.name, known.kind)}
-        others: list[Mart | tables.Built] = [*built.values(), *(m for m in self.registry.marts if m.name not in away)]
-        if readers := sorted({other.name for other in others if names & set(other.reads)} - {KPI_HOURLY}):
-            raise IngestError(f"{known.name} is read by {', '.join(readers)}: retire those first")
-        async with ledger.recorded(self._warehouse, "retire", known.name):
-            if mart:
-                await ledger.save(self._warehouse, "retire", "marts", {mart.name: _own_checksum(mart)})
-            await tables.drop_stages(self._warehouse, tables_of(known.name, known.kind)[0])
-            for table in reversed(tables_of(known.name, known.kind)):
-                await tables.drop(self._warehouse, table)
-        if known.kind == "kpi" and KPI_HOURLY in built and (wide := self.registry.get(KPI_HOURLY)):
-            await self._refresh(wide, await self._start())
+    async def refresh_kpi_table(self) -> Outcome:
+        """Only join the KPIs anew, if that table is in use."""
+        round_ = await self._start()
+        return await self._each(
+            [m for m in self._registry.marts if m.name == KPI_HOURLY and m.name in round_.built], round_
+        )
 
     async def _start(self) -> _Round:
         return _Round(await tables.built(self._warehouse), sorted(await skipped_paths(self._warehouse)))
@@ -132,15 +111,10 @@ class Runner:
         days, saved = await self._days(round_), await ledger.load(self._warehouse, "mart", mart.name)
         forced = mart.name in round_.force
         whole = not self._is_current(mart, round_) or (forced and not round_.span_us)
+        from_us, to_us = round_.span_us or (0, 0)
 
         def is_dirty(day: str) -> bool:
-            if whole:
-                return True
-            if (
-                forced
-                and round_.span_us
-                and round_.span_us[0] - _DAY_US < builds.day_start_us(day) <= round_.span_us[1]
-            ):
+            if whole or (forced and from_us - _DAY_US < builds.day_start_us(day) <= to_us):
                 return True
             last = saved.get(day, ledger.Saved())
             if round_.patient and day < iso(now_us())[:10] and now_us() - last.at_us < _HOUR_US:
@@ -187,7 +161,7 @@ class Runner:
         return not all(parts.covered(d["value"], seen.get(d["name"], {}).get(d["key"], "")) for d in dropped)
 
     async def _refresh_snapshot(self, mart: Mart, round_: _Round, whole: bool) -> bool:
-        inputs = [one.name for one in self.registry.inputs(mart)]
+        inputs = [one.name for one in self._registry.inputs(mart)]
         if mart.name == KPI_HOURLY:
             inputs = sorted(name for name, one in round_.built.items() if one.kind == "kpi")
             mart = replace(mart, select=builds.kpi_select(inputs))
@@ -197,7 +171,7 @@ class Runner:
             {"inputs": inputs},
         )
         generations = [round_.built[name].generation for name in inputs if name in round_.built]
-        stamp = _digest(last_changes, generations, sorted((await self._days(round_)).items()))
+        stamp = fingerprint(last_changes, generations, sorted((await self._days(round_)).items()))
         last = (await ledger.load(self._warehouse, "mart", mart.name)).get("inputs", ledger.Saved())
         if not whole and last.value == f"{round_.built[mart.name].generation} {stamp}":
             return False
@@ -207,7 +181,7 @@ class Runner:
         return True
 
     async def _build_whole(self, mart: Mart, round_: _Round, run: ledger.Run) -> None:
-        params = {name: value for name, value in self.registry.credentials().items() if name in mart.env}
+        params = {name: value for name, value in self._registry.credentials().items() if name in mart.env}
         self._warehouse.keep_secret(params.values())
         if earlier := round_.built.get(mart.name):  # it may have been of another kind
             for table in set(tables_of(earlier.name, earlier.kind)) - set(mart.tables):
@@ -217,7 +191,7 @@ class Runner:
 
     def _checksum(self, mart: Mart, round_: _Round) -> str:
         """Skipping a path changes gold's rows but not their count, and what a mart took from it must go too."""
-        return _digest(self.registry.checksum(mart), round_.skipped_paths)
+        return fingerprint(self._registry.checksum(mart), round_.skipped_paths)
 
     def _is_current(self, mart: Mart, round_: _Round) -> bool:
         built = round_.built.get(mart.name)
@@ -242,11 +216,3 @@ class Runner:
         with metrics.mart_build.measure():
             async with ledger.recorded(self._warehouse, job, mart.name) as run:
                 yield run
-
-
-def _digest(*values: object) -> str:
-    return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
-
-
-def _own_checksum(mart: Mart) -> str:
-    return _digest(mart.kind, mart.grain, mart.select, mart.view)

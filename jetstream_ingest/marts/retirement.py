@@ -1,0 +1,37 @@
+"""Retired marts stay away until their file's SQL changes, or they are rebuilt by name."""
+
+from collections.abc import Iterable
+
+from jetstream_ingest.errors import IngestError
+from jetstream_ingest.marts import tables
+from jetstream_ingest.marts.definition import Mart, tables_of
+from jetstream_ingest.marts.registry import KPI_HOURLY, Registry
+from jetstream_ingest.warehouse import ledger
+from jetstream_ingest.warehouse.client import Warehouse
+
+
+async def retired(warehouse: Warehouse, registry: Registry) -> set[str]:
+    saved = await ledger.load(warehouse, "retire", "marts")
+    return {mart.name for mart in registry.marts if saved.get(mart.name, ledger.Saved()).value == mart.checksum}
+
+
+async def revive(warehouse: Warehouse, names: Iterable[str]) -> None:
+    await ledger.save(warehouse, "retire", "marts", dict.fromkeys(names, ""))
+
+
+async def retire(warehouse: Warehouse, registry: Registry, name: str) -> None:
+    """Drop a mart's tables. Its file may be gone already."""
+    mart, built, away = registry.get(name), await tables.built(warehouse), await retired(warehouse, registry)
+    known = mart or built.get(name)
+    if not known:
+        raise IngestError(f"There is no mart named {name!r}: see `marts list`")
+    its_tables = tables_of(known.name, known.kind)
+    others: list[Mart | tables.Built] = [*built.values(), *(one for one in registry.marts if one.name not in away)]
+    if readers := sorted({one.name for one in others if {known.name, *its_tables} & set(one.reads)} - {KPI_HOURLY}):
+        raise IngestError(f"{known.name} is read by {', '.join(readers)}: retire those first")
+    async with ledger.recorded(warehouse, "retire", known.name):
+        if mart:
+            await ledger.save(warehouse, "retire", "marts", {mart.name: mart.checksum})
+        await tables.drop_stages(warehouse, its_tables[0])
+        for table in reversed(its_tables):
+            await tables.drop(warehouse, table)
