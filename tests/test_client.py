@@ -18,7 +18,7 @@ CALLS = {
     "rows": lambda warehouse: warehouse.rows("SELECT 1"),
     "output": lambda warehouse: warehouse.output("SELECT 1", form="TSV"),
     "execute": lambda warehouse: warehouse.execute("DROP TABLE t"),
-    "insert": lambda warehouse: warehouse.insert("t", "TSV", b"1"),
+    "insert": lambda warehouse: warehouse.insert("t", "TSV", [b"1"]),
     "write_gold": lambda warehouse: warehouse.write_gold("INSERT INTO bluesky SELECT 1"),
 }
 

@@ -23,4 +23,4 @@ async def share_notes(warehouse: Warehouse, archive: Archive) -> None:
 
 async def note_forgotten(warehouse: Warehouse, digests: set[str]) -> None:
     if digests and (new := digests - await forgotten(warehouse)):
-        await warehouse.insert("forgotten_accounts (did_sha256)", "TSV", "\n".join(new).encode())
+        await warehouse.insert("forgotten_accounts (did_sha256)", "TSV", [digest.encode() for digest in new])

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import BinaryIO
@@ -16,6 +17,7 @@ from jetstream_ingest.warehouse.loader import INSERT_BYTES, Loader
 
 _FRAME_OVERHEAD = 100
 _SAMPLE = 1000
+_READER = ThreadPoolExecutor(1)  # malloc keeps freed memory for each thread, so only one reads
 
 
 @dataclass
@@ -39,7 +41,7 @@ async def load_file(
     """Unless `trusted` to come from the feed, a file that starts with no event at all is refused."""
     loaded = Loaded()
     batches = _batches(file, loaded, trusted)
-    read = partial(asyncio.get_running_loop().run_in_executor, None, next, batches, None)
+    read = partial(asyncio.get_running_loop().run_in_executor, _READER, next, batches, None)
     reading = read()
     try:
         while batch := await reading:

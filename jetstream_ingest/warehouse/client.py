@@ -1,9 +1,8 @@
 """The one way to ClickHouse, whether a server or the embedded engine. Every failure is `Unavailable`."""
 
 import asyncio
-import io
 import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -86,6 +85,12 @@ def _parameter(value: object) -> str:
     return tsv(value.encode(errors="replace")).decode() if isinstance(value, str) else literal(value)
 
 
+async def _body(lines: Sequence[bytes]) -> AsyncIterator[bytes]:
+    """In pieces, so that a large insert is not in memory twice."""
+    for start in range(0, len(lines), 200):
+        yield b"\n".join([*lines[start : start + 200], b""])
+
+
 class Warehouse:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -142,25 +147,26 @@ class Warehouse:
         self, sql: str, params: Params | None = None, *, form: str, database: str = "", **settings: str
     ) -> bytes:
         """The result of any statement, however long it takes, in one of ClickHouse's output formats."""
-        body, _ = await self._post(self._options(params, settings | {"default_format": form}, database), sql.encode())
+        body, _ = await self._post(self._options(params, settings | {"default_format": form}, database), [sql.encode()])
         if late := _LATE_ERROR.search(body[-16384:]):
             raise self._error(late[0].decode(errors="replace"))
         return body
 
     async def execute(self, sql: str, params: Params | None = None, *, database: str = "", **settings: str) -> int:
         """Run a statement that has no result. Returns the rows it wrote."""
-        return await self._write(self._options(params, settings, database), sql.encode())
+        return await self._write(self._options(params, settings, database), [sql.encode()])
 
-    async def insert(self, into: str, form: str, data: bytes, **settings: str) -> None:
+    async def insert(self, into: str, form: str, rows: Sequence[bytes], **settings: str) -> None:
+        """Each row goes on a line of its own."""
         options = self._options(None, settings | {"query": f"INSERT INTO {into} FORMAT {form}"})
-        await self._write(options, data, _SHORT_SECONDS)
+        await self._write(options, rows, _SHORT_SECONDS)
 
     async def write_gold(self, sql: str) -> int:
         """Change gold, after any other such statement has ended, even one whose client has died."""
         settings = {"query_id": f"jetstream-ingest-gold-{self.settings.database}"}
         if self.settings.topology == "replicated":
             settings |= _READ_OWN_WRITES
-        return await self._write(self._options(None, settings), sql.encode())
+        return await self._write(self._options(None, settings), [sql.encode()])
 
     def _options(self, params: Params | None, settings: Mapping[str, str], database: str = "") -> dict[str, str]:
         return {
@@ -171,10 +177,10 @@ class Warehouse:
             "database": database or self.settings.database,
         }
 
-    async def _write(self, options: dict[str, str], data: bytes, seconds: int = _LONG_SECONDS) -> int:
+    async def _write(self, options: dict[str, str], lines: Sequence[bytes], seconds: int = _LONG_SECONDS) -> int:
         while True:
             try:
-                body, summary = await self._post(options, data, seconds)
+                body, summary = await self._post(options, lines, seconds)
             except ClickHouseError as error:
                 if error.code not in _ANOTHER_WRITE_RUNS:
                     raise
@@ -185,12 +191,14 @@ class Warehouse:
                 raise self._error(body.decode(errors="replace"))
             return int(orjson.loads(summary).get("written_rows", 0))
 
-    async def _post(self, options: dict[str, str], data: bytes, seconds: int = _LONG_SECONDS) -> tuple[bytes, str]:
+    async def _post(
+        self, options: dict[str, str], lines: Sequence[bytes], seconds: int = _LONG_SECONDS
+    ) -> tuple[bytes, str]:
         async def post() -> tuple[bytes, str]:
             timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=10)
-            async with self._session.post(
-                self._url, params=options, data=io.BytesIO(data), timeout=timeout
-            ) as response:
+            headers = {"Content-Length": str(sum(map(len, lines)) + len(lines))}
+            request = self._session.post(self._url, params=options, data=_body(lines), headers=headers, timeout=timeout)
+            async with request as response:
                 return await response.read(), response.headers.get("X-ClickHouse-Summary", "{}")
 
         return await self._send(post)

@@ -50,7 +50,7 @@ async def recorded(warehouse: Warehouse, job: str, name: str) -> AsyncIterator[R
             "error": error,
             "state": run.state,
         }
-        await warehouse.insert("etl_runs", "JSONEachRow", orjson.dumps(row))
+        await warehouse.insert("etl_runs", "JSONEachRow", [orjson.dumps(row)])
 
     try:
         yield run
@@ -74,7 +74,7 @@ async def load(warehouse: Warehouse, job: str, name: str, keys: Collection[str] 
 async def save(warehouse: Warehouse, job: str, name: str, state: Mapping[str, object]) -> None:
     """Change a job's state without a run. An empty value removes its key."""
     rows = (orjson.dumps({"job": job, "name": name, "key": key, "value": str(value)}) for key, value in state.items())
-    await warehouse.insert("etl_state (job, name, key, value)", "JSONEachRow", b"\n".join(rows))
+    await warehouse.insert("etl_state (job, name, key, value)", "JSONEachRow", list(rows))
 
 
 async def positions(warehouse: Warehouse) -> dict[str, int]:
@@ -95,5 +95,5 @@ async def gaps(warehouse: Warehouse) -> list[Gap]:
 
 
 async def save_gaps(warehouse: Warehouse, new: Iterable[Gap]) -> None:
-    if rows := "".join(f"{timestamp(gap.from_us)}\t{timestamp(gap.to_us)}\t{gap.reason}\n" for gap in new):
-        await warehouse.insert("feed_gaps", "TSV", rows.encode())
+    if rows := [f"{timestamp(gap.from_us)}\t{timestamp(gap.to_us)}\t{gap.reason}".encode() for gap in new]:
+        await warehouse.insert("feed_gaps", "TSV", rows)

@@ -84,15 +84,14 @@ class Loader:
 
     async def _insert_events(self, frames: list[bytes], file: str) -> None:
         if frames:
-            data = b"\n".join(frames)
-            await self._warehouse.insert(f"{self._bronze} (data)", "JSONAsObject", data, log_comment=file, **_CHEAPLY)
+            await self._warehouse.insert(f"{self._bronze} (data)", "JSONAsObject", frames, log_comment=file, **_CHEAPLY)
 
     async def _insert_invalid(self, invalid: list[Invalid], file: str, received_us: int) -> None:
         if invalid:
             at = timestamp(received_us).encode()
-            rows = (b"%b\t%b\t%b\t%b\n" % (at, i.reason.encode(), tsv(i.error.encode()), tsv(i.raw)) for i in invalid)
+            rows = [b"\t".join((at, i.reason.encode(), tsv(i.error.encode()), tsv(i.raw))) for i in invalid]
             into = f"{self._unparsed} (scrape_ts, reason, error, raw)"
-            await self._warehouse.insert(into, "TSV", b"".join(rows), log_comment=file)
+            await self._warehouse.insert(into, "TSV", rows, log_comment=file)
 
     async def _find_refused(self, frames: list[bytes]) -> dict[bytes, str]:
         """Halve the batch until the frames that cannot be parsed stand alone.
@@ -100,12 +99,12 @@ class Loader:
         The trials only parse. No table takes part, so a broken table or a full disk cannot condemn an event.
         """
         nowhere = f"FUNCTION null('data {json_type(await skipped_paths(self._warehouse))}')"
-        await self._warehouse.insert(nowhere, "JSONAsObject", b"{}")  # a server that refuses this refuses anything
+        await self._warehouse.insert(nowhere, "JSONAsObject", [b"{}"])  # a server that refuses this refuses anything
         refused, suspects = {}, [frames]
         while suspects:
             group = suspects.pop()
             try:
-                await self._warehouse.insert(nowhere, "JSONAsObject", b"\n".join(group), **_CHEAPLY)
+                await self._warehouse.insert(nowhere, "JSONAsObject", group, **_CHEAPLY)
             except ClickHouseError as error:
                 if error.code not in _DATA_ERRORS:
                     raise

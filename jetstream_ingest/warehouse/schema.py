@@ -91,7 +91,7 @@ async def migrate(warehouse: Warehouse, also_ours: Collection[str] = ()) -> list
         for statement in step.statements:
             await warehouse.execute(statement)
         row = {"version": step.version, "name": step.name, "columns": await _columns(warehouse)}
-        await warehouse.insert(_LEDGER, "JSONEachRow", orjson.dumps(row))
+        await warehouse.insert(_LEDGER, "JSONEachRow", [orjson.dumps(row)])
         log.info("Applied a migration", migration=step.name)
     await _skip_paths(warehouse)
     return steps
@@ -143,4 +143,4 @@ async def _skip_paths(warehouse: Warehouse) -> None:
         await warehouse.execute(
             f"ALTER TABLE {DEAD_LETTERS} UPDATE raw = '', error = '' WHERE multiSearchAny(raw, {literal(keys)})"
         )
-        await warehouse.insert("skipped_paths", "TSV", "\n".join(new).encode())
+        await warehouse.insert("skipped_paths", "TSV", [path.encode() for path in new])
