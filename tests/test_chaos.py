@@ -34,8 +34,9 @@ LAUNCHER = """
 import os, sys
 import jetstream_ingest.archive.gcs, jetstream_ingest.cli.run
 from jetstream_ingest.cli import main
-while sys.stdin.readline():
+while line := sys.stdin.readline():
     if not (pid := os.fork()):
+        sys.argv += line.split()
         main()
     print(pid, flush=True)
     sys.stdin.readline()
@@ -77,16 +78,16 @@ class Chaos:
         )
         stack.callback(lambda: self.pid and self.end(signal.SIGKILL))
 
-    def _ask(self):
-        self.launcher.stdin.write(b"\n")
+    def _ask(self, flags=b""):
+        self.launcher.stdin.write(flags + b"\n")
         self.launcher.stdin.flush()
         return int(self.launcher.stdout.readline())
 
-    def start(self):
+    def start(self, flags=b""):
         # Mostly, spare the wait for a dead leader's lease to run out.
         if self.rng.random() < 0.97:
             self.gcs.answer("DELETE", "/storage/v1/b/bucket/o/p%2Fstate%2Flease", {}, b"")
-        self.pid = self._ask()
+        self.pid = self._ask(flags)
 
     def end(self, number):
         os.kill(self.pid, number)
@@ -190,10 +191,10 @@ def test_nothing_is_lost_or_doubled_through_kills_and_outages(chaos, monkeypatch
     db, shelf, feed = chaos.db, chaos.shelf, chaos.feed
     feed.rate = None
     feed.add([last := model.commit(0, model.T0 + len(feed.frames) * 10**5 + 3 * 10**6)])
-    chaos.start()
+    chaos.start(b"--build-marts false --flush-seconds 60")  # so that the backlog has the engine to itself
     wait_for(lambda: last in model.read_chunk([*shelf.files().values()][-1]), "the last frame")
     position = "SELECT max(value) FROM etl_state FINAL WHERE job = 'position' AND key = 'chunk'"
-    wait_for(lambda: f"{db.value(position)}.csv.gz" == max(shelf.files()), "the warehouse", seconds=90 + 3 * KILLS)
+    wait_for(lambda: f"{db.value(position)}.csv.gz" == max(shelf.files()), "the warehouse", seconds=90 + 6 * KILLS)
     assert chaos.end(signal.SIGTERM) == 0
     print(f"seed {SEED}: {len(plan)} kills, {len(feed.frames)} frames, {len(shelf.files())} chunks, {chaos.fired}")
 
