@@ -38,9 +38,9 @@ $(BIN)/uv:
 	$(BIN)/pip install --quiet --disable-pip-version-check uv
 
 $(VENV)/installed: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --native-tls --python $(BIN)/python --editable .
+	$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python --editable .
 	touch $@
 
 $(VENV)/installed-dev: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --native-tls --python $(BIN)/python --editable '.[dev]'
+	$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python --editable '.[dev]'
 	touch $@ $(VENV)/installed

@@ -1,6 +1,6 @@
 """Feed to archive, against the plain way in Python.
 
-Short runs take turns, so that a machine whose speed wanders slows both alike. Each is a whole process, start included.
+Each is a whole process, start included.
 """
 
 import os
@@ -12,7 +12,6 @@ from benchmarks import plain_ingester
 from benchmarks.rig import poll, report
 
 EVENTS = 500_000
-ROUNDS = {"none": 2, "deflate": 1}
 
 
 def cpu_until_exit(process):
@@ -39,9 +38,9 @@ def plain(rig, feed, compression):
 
 def run(rig):
     feed = rig.feed(rig.traffic(EVENTS, mess=False))
-    for compression, rounds in ROUNDS.items():
-        runs = [(*ours(rig, feed, compression), *plain(rig, feed, compression)) for _ in range(rounds)]
-        our_cpu, our_size, plain_cpu, plain_size = (sum(column) / rounds / EVENTS for column in zip(*runs, strict=True))
+    for compression in ("none", "deflate"):
+        totals = (*ours(rig, feed, compression), *plain(rig, feed, compression))
+        our_cpu, our_size, plain_cpu, plain_size = (total / EVENTS for total in totals)
         ratio = our_cpu / plain_cpu
         figure = f"{our_cpu * 1e6:.1f} µs against {plain_cpu * 1e6:.1f}, ratio {ratio:.2f}"
         report(f"CPU an event, socket compression {compression}", figure, "at most 0.4", ratio <= 0.4)

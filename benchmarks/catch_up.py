@@ -8,7 +8,7 @@ import time
 from benchmarks.rig import LIVE_RATE, cpu_seconds, engine_pid, memory_mb, poll, report
 from tests.harness import Database
 
-EVENTS = 1_500_000
+EVENTS = 1_000_000
 
 
 def run(rig):

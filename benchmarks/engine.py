@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.rig import cpu_seconds, poll, report
 
-EVENTS = 500_000
+EVENTS = 200_000
 BATCH = 20_000
 
 

@@ -8,6 +8,8 @@ from statistics import median
 
 from benchmarks.rig import START_US, poll, report, seconds
 from jetstream_ingest.simulator.traffic import generate
+from jetstream_ingest.warehouse.flush import dirty_windows
+from tests.harness import in_warehouse
 
 DAYS = (10, 100)
 DAY_EVENTS = 20_000
@@ -26,7 +28,8 @@ def with_history(rig, days, frames):
     db.rows(
         "INSERT INTO etl_runs (job, name, started_at, status, state) "
         "SELECT 'flush', 'bluesky_dedup', now() - number * 60, "
-        f"'ok', map(toString({START_US // 10**6} - (2 + intDiv(number, 20)) * 1200), '') FROM numbers({days * 1440})"
+        f"'ok', map(toString({START_US // 10**6} - (2 + intDiv(number, 20)) * 1200), 'p_1_1_0:0') "
+        f"FROM numbers({days * 1440})"
     )
     db.rows(f"INSERT INTO etl_state (job, name, key, value) VALUES ('position', 'bronze', 'chunk', '{START_US}')")
     db.cli("flush")
@@ -38,8 +41,9 @@ def with_history(rig, days, frames):
 
 def measure(rig, db, archive, feed, frames):
     db.load(frames)
-    flush = seconds(db.flush)
     db.cli("flush")
+    flush = db.value("SELECT argMax(duration_seconds, started_at) FROM etl_runs WHERE name = 'bluesky_dedup'")
+    flush += seconds(lambda: in_warehouse(db, dirty_windows))
     mart = db.value("SELECT argMax(duration_seconds, started_at) FROM etl_runs WHERE name = 'likes_per_post'")
 
     def start():

@@ -8,6 +8,9 @@ from jetstream_ingest.clock import iso
 MAX_FRAME_BYTES = 32 << 20
 """The largest frame that Bluesky's own client accepts."""
 
+FRAME_OVERHEAD = 100
+"""What a frame costs in memory beyond its bytes. Counting it keeps a flood of empty frames bounded too."""
+
 
 class Invalid(NamedTuple):
     """A frame that cannot be stored as an event, with its dead-letter reason."""

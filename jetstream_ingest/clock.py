@@ -5,6 +5,8 @@ import time
 from datetime import UTC, datetime, timedelta
 
 SECOND = 1_000_000
+HOUR = 3600 * SECOND
+DAY = 24 * HOUR
 EARLIEST_US = 1_577_836_800 * SECOND  # 2020-01-01
 LATEST_US = 4_102_444_800 * SECOND  # 2100-01-01
 CLOCK_SKEW_US = 30 * SECOND

@@ -16,7 +16,7 @@ from jetstream_ingest.settings import Settings
 from jetstream_ingest.upkeep.status import status
 from jetstream_ingest.warehouse.client import Warehouse
 
-_EVENTS = 40_000
+_EVENTS = 24_000
 _QUERIES = ("top_event_types", "when_people_use_bluesky", "most_used_languages", "most_liked_users", "most_liked_posts")
 
 
@@ -44,6 +44,7 @@ async def _demo(folder: Path) -> None:
         clickhouse=str(folder / "clickhouse"),
         listen="127.0.0.1:0",
         chunk_events=10_000,
+        chunk_seconds=3,
     )
     say(f"Running the daemon on {HOURS} hours of simulated Bluesky traffic, with copies and bad events mixed in.")
     async with Warehouse(settings) as warehouse:

@@ -72,6 +72,7 @@ def progress() -> Progress:
 
 
 def report_marts(outcome: Outcome) -> None:
-    say(f"Built {len(outcome.built)} marts." if outcome.built or outcome.failed else "The marts are up to date.")
+    built = f"Built {len(outcome.built)} mart{'s' * (len(outcome.built) != 1)}."
+    say(built if outcome.built or outcome.failed else "The marts are up to date.")
     if outcome.failed:
         raise IngestError("\n".join(f"Mart {name} failed. {error}" for name, error in outcome.failed.items()))

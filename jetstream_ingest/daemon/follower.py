@@ -15,7 +15,7 @@ from jetstream_ingest.logs import log
 from jetstream_ingest.marts.registry import Registry
 from jetstream_ingest.upkeep.prepare import prepare
 from jetstream_ingest.upkeep.replay import load_entry
-from jetstream_ingest.warehouse import ledger, s3queue
+from jetstream_ingest.warehouse import positions, s3queue
 from jetstream_ingest.warehouse.client import Warehouse
 from jetstream_ingest.warehouse.loader import INSERT_BYTES, Loader
 from jetstream_ingest.warehouse.schema import Drifted
@@ -53,7 +53,7 @@ class Follower:
 
         async def read() -> dict[str, int]:
             await prepare(self._warehouse, self._registry)
-            return await ledger.positions(self._warehouse)
+            return await positions.load(self._warehouse)
 
         saved = await self._vitals.persist(TASK, read)
         bookmark = Bookmark(saved.get("start_us", 0), saved.get("quiet_us", 0))
@@ -127,26 +127,26 @@ class Follower:
     async def _save_notes(self) -> None:
         lane = self._lane
         if gaps := list(lane.gaps):
-            await ledger.save_gaps(self._warehouse, gaps)
+            await positions.save_gaps(self._warehouse, gaps)
             del lane.gaps[: len(gaps)]
         if bookmark := lane.bookmark:
-            await ledger.save_positions(self._warehouse, **bookmark._asdict())
+            await positions.save(self._warehouse, **bookmark._asdict())
             lane.bookmark = None if lane.bookmark == bookmark else lane.bookmark
         if self._unsaved_us and (self._hurry or time.monotonic() - self._saved_at >= _POSITION_SECONDS):
-            saved_us = (await ledger.positions(self._warehouse)).get("time_us", 0)
-            await ledger.save_positions(self._warehouse, time_us=max(saved_us, self._unsaved_us))
+            saved_us = (await positions.load(self._warehouse)).get("time_us", 0)
+            await positions.save(self._warehouse, time_us=max(saved_us, self._unsaved_us))
             self._unsaved_us, self._saved_at = 0, time.monotonic()
 
     async def _pass(self, archive: Archive, chunk: Sealed) -> None:
         """Move the position past a chunk, reading it and any before it that did not all come through the lane."""
         self.head_us = chunk.time_us
         if self._direct and self._lane.whole(chunk) and await self._position() == chunk.previous_us:
-            await ledger.save_positions(self._warehouse, chunk=chunk.time_us)
+            await positions.save(self._warehouse, chunk=chunk.time_us)
         else:
             await self._catch_up(archive)
 
     async def _position(self) -> int:
-        return (await ledger.positions(self._warehouse)).get(self._position_key, 0)
+        return (await positions.load(self._warehouse)).get(self._position_key, 0)
 
     async def _catch_up(self, archive: Archive) -> None:
         """In s3queue mode ClickHouse pulls the chunks, and only the rejected frames are left to us."""
@@ -154,7 +154,7 @@ class Follower:
         if position_us == head_us:
             return
         if position_us > head_us:  # it followed another archive, and would skip this one's next chunks
-            await ledger.save_positions(self._warehouse, **{self._position_key: head_us})
+            await positions.save(self._warehouse, **{self._position_key: head_us})
             return
         entries = (archive.entries if self._direct else archive.rejected)(position_us + 1, head_us)
         while page := await asyncio.to_thread(lambda: list(islice(entries, 100))):
@@ -166,13 +166,13 @@ class Follower:
                 if loaded.problem:
                     log.error(f"Chunk {entry.name} was loaded only in part: {loaded.problem}", frames=loaded.frames)
                     gap = Gap(position_us or entry.time_us, entry.time_us, "damaged")
-                    await ledger.save_gaps(self._warehouse, [gap])
+                    await positions.save_gaps(self._warehouse, [gap])
                     report_gap(gap)
                 if entry.is_chunk:
-                    await ledger.save_positions(self._warehouse, chunk=entry.time_us)
+                    await positions.save(self._warehouse, chunk=entry.time_us)
                     self._vitals.reached_us["bronze"] = position_us = entry.time_us
                     if not self.ready.is_set():  # the jobs wait for a recheck, and a rebuild can take hours
                         return
                 self._vitals.recovered(TASK)
         if not self._direct:
-            await ledger.save_positions(self._warehouse, rejected=head_us)
+            await positions.save(self._warehouse, rejected=head_us)

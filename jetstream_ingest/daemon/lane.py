@@ -7,10 +7,9 @@ each chunk's serial number, whether all of that chunk has gone through.
 from collections import deque
 from typing import NamedTuple
 
-from jetstream_ingest.batch import Batch, Bookmark, Gap
+from jetstream_ingest.batch import FRAME_OVERHEAD, Batch, Bookmark, Gap
 
 LANE_BYTES = 16 << 20
-_FRAME_OVERHEAD = 100
 
 
 class Sealed(NamedTuple):
@@ -56,7 +55,7 @@ class Lane:
 
     def put(self, batch: Batch) -> None:
         """For a caller with no archive, who waits while the lane is full."""
-        self._items.append(queued := _Queued(batch, batch.size + len(batch) * _FRAME_OVERHEAD))
+        self._items.append(queued := _Queued(batch, batch.size + len(batch) * FRAME_OVERHEAD))
         self._bytes += queued.cost
 
     def offer(self, batch: Batch, serial: int) -> None:

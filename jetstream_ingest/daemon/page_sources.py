@@ -12,7 +12,7 @@ from prometheus_client.metrics import MetricWrapperBase
 from jetstream_ingest import metrics
 from jetstream_ingest.archive.catalog import Archive
 from jetstream_ingest.errors import IngestError, Unavailable
-from jetstream_ingest.warehouse import ledger, schema
+from jetstream_ingest.warehouse import positions, schema
 from jetstream_ingest.warehouse.client import ClickHouseError, Warehouse
 
 CHART_MINUTES = 180
@@ -135,7 +135,7 @@ async def read_warehouse(warehouse: Warehouse) -> dict[str, Any]:
         async with asyncio.timeout(3 * _QUERY_SECONDS):
             tables = await schema.tables(warehouse)
             if "feed_gaps" in tables:
-                found["gaps"] = await ledger.gaps(warehouse)
+                found["gaps"] = await positions.gaps(warehouse)
             for panel, (table, sql) in _PANELS.items():
                 try:
                     if table in tables:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from prometheus_client import REGISTRY
 
+from jetstream_ingest.archive.catalog import Archive
 from jetstream_ingest.clock import SECOND, now_us
 from jetstream_ingest.daemon.main import Daemon
 from jetstream_ingest.daemon.tasks import first_of
@@ -12,6 +13,7 @@ from jetstream_ingest.marts.registry import Registry
 from jetstream_ingest.marts.runner import Runner
 from jetstream_ingest.simulator import server
 from jetstream_ingest.upkeep.prepare import prepare
+from jetstream_ingest.warehouse import positions
 from jetstream_ingest.warehouse.client import Warehouse
 from jetstream_ingest.warehouse.flush import flush
 
@@ -20,12 +22,16 @@ HOURS = 4
 
 async def rehearse(warehouse: Warehouse, frames: int, on_progress: Callable[[int], None]) -> None:
     stop, registry = asyncio.Event(), Registry(warehouse.settings)
+    archive = Archive(warehouse.settings.archive)
+
+    def written(sink: str) -> int:
+        return int(REGISTRY.get_sample_value("jetstream_ingest_events_out_total", {"sink": sink}) or 0)
 
     async def stop_when_all_are_in() -> None:
-        while (received := int(REGISTRY.get_sample_value("jetstream_ingest_events_in_total") or 0)) < frames:
-            on_progress(received)
-            await asyncio.sleep(0.1)
-        on_progress(frames)
+        # A drain has a deadline, so it starts only when nothing is left to do.
+        while written("archive") < frames or (await positions.load(warehouse)).get("chunk") != archive.newest(now_us()):
+            on_progress(min(frames, written("bronze")))
+            await asyncio.sleep(0.5)
         stop.set()
         await asyncio.Event().wait()
 

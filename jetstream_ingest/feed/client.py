@@ -9,8 +9,8 @@ from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed, PayloadTooBig
 
 from jetstream_ingest import metrics
-from jetstream_ingest.batch import Bookmark
-from jetstream_ingest.clock import SECOND, now_us, parse_time
+from jetstream_ingest.batch import FRAME_OVERHEAD, Bookmark
+from jetstream_ingest.clock import DAY, now_us, parse_time
 from jetstream_ingest.errors import ConfigError, Unavailable, printable
 from jetstream_ingest.feed.frames import validate
 from jetstream_ingest.feed.hosts import Hosts
@@ -24,7 +24,6 @@ __all__ = ["Delivery", "Feed"]
 
 BATCH_SECONDS = 0.1
 BATCH_BYTES = 1 << 20  # validating this much holds the event loop for a few milliseconds
-_FRAME_OVERHEAD = 64  # counted with each frame, so that a flood of empty ones also fills a batch
 
 
 class Feed:
@@ -142,7 +141,7 @@ class Feed:
                     else:
                         self._intake.skip(frame)
                         self._oversize_us = now_us()
-                    size += len(frame) + _FRAME_OVERHEAD
+                    size += len(frame) + FRAME_OVERHEAD
         return size > 0
 
     async def _first_unfiltered(self, cursor_us: int) -> int:
@@ -155,4 +154,4 @@ class Feed:
                     if first_us := validate([text], now_us=now_us()).high_us:
                         return first_us
         log.warning("The host did not say how far back it reaches; assuming a day", host=host)
-        return now_us() - 86400 * SECOND
+        return now_us() - DAY

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import orjson
 
-from jetstream_ingest.clock import SECOND
+from jetstream_ingest.clock import DAY, SECOND
 from jetstream_ingest.marts import tables
 from jetstream_ingest.marts.definition import EVENTS, Mart
 from jetstream_ingest.warehouse import ledger, parts
 from jetstream_ingest.warehouse.client import Params, Warehouse, literal
+from jetstream_ingest.warehouse.grouping import groups
 from jetstream_ingest.warehouse.schema import GOLD
 from jetstream_ingest.warehouse.statements import OURS
 
-_MAX_DAYS = 100
 _MAX_WINDOWS = 72
 _MAX_EVENTS = 5_000_000  # in one statement, unless a single day has more
 Arrivals = dict[str, dict[str, str]]
@@ -138,15 +138,8 @@ async def _insert(warehouse: Warehouse, mart: Mart, table: str, events: str) -> 
 
 
 def _groups(wanted: Collection[str], days: Mapping[str, Day]) -> Iterator[list[str]]:
-    group: list[str] = []
-    for day in sorted(wanted):
-        if group and (len(group) == _MAX_DAYS or sum(days[d].events for d in [*group, day] if d in days) > _MAX_EVENTS):
-            yield group
-            group = []
-        group.append(day)
-    if group:
-        yield group
+    return groups(sorted(wanted), lambda day: days[day].events if day in days else 0, _MAX_EVENTS)
 
 
 def _span(days: Collection[str]) -> tuple[int, int] | None:
-    return (day_start_us(min(days)), day_start_us(max(days)) + 86400 * SECOND) if days else None
+    return (day_start_us(min(days)), day_start_us(max(days)) + DAY) if days else None

@@ -9,16 +9,13 @@ import orjson
 
 from jetstream_ingest import metrics
 from jetstream_ingest.backoff import backoff
-from jetstream_ingest.clock import SECOND, iso, now_us
+from jetstream_ingest.clock import DAY, HOUR, iso, now_us
 from jetstream_ingest.marts import builds, retirement, tables
 from jetstream_ingest.marts.definition import Mart, fingerprint, tables_of
 from jetstream_ingest.marts.registry import KPI_HOURLY, Registry
 from jetstream_ingest.warehouse import ledger, parts
 from jetstream_ingest.warehouse.client import ClickHouseError, Warehouse
 from jetstream_ingest.warehouse.schema import DEAD_LETTERS, SILVER, skipped_paths
-
-_HOUR_US = 3600 * SECOND
-_DAY_US = 24 * _HOUR_US
 
 
 @dataclass
@@ -114,10 +111,10 @@ class Runner:
         from_us, to_us = round_.span_us or (0, 0)
 
         def is_dirty(day: str) -> bool:
-            if whole or (forced and from_us - _DAY_US < builds.day_start_us(day) <= to_us):
+            if whole or (forced and from_us - DAY < builds.day_start_us(day) <= to_us):
                 return True
             last = saved.get(day, ledger.Saved())
-            if round_.patient and day < iso(now_us())[:10] and now_us() - last.at_us < _HOUR_US:
+            if round_.patient and day < iso(now_us())[:10] and now_us() - last.at_us < HOUR:
                 return False
             return last.value != builds.day_state(round_.built[mart.name].generation, days.get(day))
 

@@ -6,7 +6,7 @@ ClickHouse then compares the keys a few windows at a time, so memory does not gr
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -14,19 +14,19 @@ from typing import NamedTuple
 import orjson
 
 from jetstream_ingest.archive.catalog import Archive, Entry
-from jetstream_ingest.clock import SECOND, now_us
+from jetstream_ingest.clock import DAY, SECOND, now_us
 from jetstream_ingest.errors import Unavailable
 from jetstream_ingest.upkeep.replay import load_entry
 from jetstream_ingest.warehouse import flush, ledger, retention, schema
 from jetstream_ingest.warehouse.client import Warehouse, literal
+from jetstream_ingest.warehouse.grouping import groups
 from jetstream_ingest.warehouse.loader import Loader
 from jetstream_ingest.warehouse.statements import statements
 
 _SCRATCH = "_audit_"
 _MAX_KEYS = 2_000_000
-_MAX_WINDOWS = 200
 _WINDOW = "toUInt32(toStartOfInterval(toDateTime(bluesky_ts), INTERVAL 20 MINUTE))"
-_ABANDONED_US = 7 * 86400 * SECOND
+_ABANDONED_US = 7 * DAY
 
 OnProgress = Callable[[str, int, int], None]
 """Called with the step's name, the work done and the work in all."""
@@ -112,9 +112,10 @@ async def _compare(
         f"UNION ALL SELECT bluesky_ts FROM bluesky WHERE {in_span}) GROUP BY start ORDER BY start",
         form="JSONCompactEachRow",
     )
-    groups = list(_groups([orjson.loads(line) for line in sizes.splitlines()]))
+    keys: dict[int, int] = dict(map(orjson.loads, sizes.splitlines()))
+    steps = list(groups(keys, keys.__getitem__, _MAX_KEYS))
     expired_us = await retention.dead_letters_expired_until(warehouse)
-    for done, windows in enumerate(groups, 1):
+    for done, windows in enumerate(steps, 1):
         (sql,) = statements(
             "audit_compare.sql",
             warehouse.settings,
@@ -132,25 +133,14 @@ async def _compare(
                 report.findings.append(Finding(start * SECOND, verdict, events, sorted(filter(None, files)), example))
             report.waiting += events * (verdict == "waiting")
             report.expired += events * (verdict == "expired")
-        on_progress("Comparing windows", done, len(groups))
+        on_progress("Comparing windows", done, len(steps))
     return report
 
 
 def _scope(windows: list[int]) -> str:
-    bounds = f"bluesky_ts >= toDateTime({windows[0]}) AND bluesky_ts < toDateTime({windows[-1] + 1200})"
+    end = windows[-1] + flush.WINDOW_SECONDS
+    bounds = f"bluesky_ts >= toDateTime({windows[0]}) AND bluesky_ts < toDateTime({end})"
     return f"{bounds} AND {_WINDOW} IN {literal(windows)}"
-
-
-def _groups(sizes: list[tuple[int, int]]) -> Iterator[list[int]]:
-    group, keys = list[int](), 0
-    for start, size in sizes:
-        if group and (keys + size > _MAX_KEYS or len(group) == _MAX_WINDOWS):
-            yield group
-            group, keys = [], 0
-        group.append(start)
-        keys += size
-    if group:
-        yield group
 
 
 async def _repair(
@@ -172,7 +162,10 @@ async def _repair(
     for finding in findings:
         if finding.problem == "doubled":
             async with ledger.recorded(warehouse, "repair", schema.GOLD) as run:
-                run.rows, run.span_us = finding.events, (finding.window_us, finding.window_us + 1200 * SECOND)
+                run.rows, run.span_us = (
+                    finding.events,
+                    (finding.window_us, finding.window_us + flush.WINDOW_SECONDS * SECOND),
+                )
                 await _remove_doubles(warehouse, finding.window_us // SECOND)
 
 

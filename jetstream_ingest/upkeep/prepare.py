@@ -4,7 +4,7 @@ import asyncio
 
 from jetstream_ingest.archive.catalog import Archive
 from jetstream_ingest.marts.registry import Registry
-from jetstream_ingest.warehouse import ledger, schema
+from jetstream_ingest.warehouse import positions, schema
 from jetstream_ingest.warehouse.client import Warehouse
 from jetstream_ingest.warehouse.loader import forgotten
 
@@ -17,7 +17,8 @@ async def prepare(warehouse: Warehouse, registry: Registry, *archives: Archive |
 
 async def share_notes(warehouse: Warehouse, archive: Archive) -> None:
     """Copy the gaps and the forgotten accounts that the warehouse does not know yet."""
-    await ledger.save_gaps(warehouse, set(await asyncio.to_thread(archive.gaps)) - set(await ledger.gaps(warehouse)))
+    gaps = set(await asyncio.to_thread(archive.gaps))
+    await positions.save_gaps(warehouse, gaps - set(await positions.gaps(warehouse)))
     await note_forgotten(warehouse, await asyncio.to_thread(archive.forgotten))
 
 

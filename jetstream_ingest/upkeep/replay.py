@@ -9,13 +9,12 @@ from typing import BinaryIO
 
 from jetstream_ingest.archive.catalog import Archive, Entry
 from jetstream_ingest.archive.reader import Unreadable, read_frames
-from jetstream_ingest.batch import Batch
+from jetstream_ingest.batch import FRAME_OVERHEAD, Batch
 from jetstream_ingest.clock import now_us
 from jetstream_ingest.errors import Unavailable
 from jetstream_ingest.feed.frames import validate
 from jetstream_ingest.warehouse.loader import INSERT_BYTES, Loader
 
-_FRAME_OVERHEAD = 100
 _SAMPLE = 1000
 _READER = ThreadPoolExecutor(1)  # malloc keeps freed memory for each thread, so only one reads
 
@@ -69,7 +68,7 @@ def _batches(file: BinaryIO, loaded: Loaded, trusted: bool) -> Iterator[Batch]:
         try:
             for frame in frames:
                 raw.append(frame)
-                size += len(frame) + _FRAME_OVERHEAD
+                size += len(frame) + FRAME_OVERHEAD
                 if size >= INSERT_BYTES:
                     break
         except Unreadable as error:

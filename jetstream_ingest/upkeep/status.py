@@ -9,7 +9,7 @@ from jetstream_ingest.batch import Gap
 from jetstream_ingest.clock import SECOND, iso, now_us
 from jetstream_ingest.errors import IngestError
 from jetstream_ingest.metrics import DEAD_LETTER_REASONS
-from jetstream_ingest.warehouse import flush, ledger, schema
+from jetstream_ingest.warehouse import flush, positions, schema
 from jetstream_ingest.warehouse.client import Warehouse
 
 
@@ -32,7 +32,7 @@ async def status(archive: Archive | None, warehouse: Warehouse | None) -> dict[s
             report["warehouse"] |= {"pending_migrations": pending, "drift": []}
             if not pending:
                 report["warehouse"]["drift"] = await schema.drift(warehouse)
-                gaps.update(await ledger.gaps(warehouse))
+                gaps.update(await positions.gaps(warehouse))
                 report["warehouse"] |= await _warehouse(warehouse)
         except IngestError as error:
             report["warehouse"]["error"] = str(error)
@@ -52,7 +52,7 @@ def _position(time_us: int) -> dict[str, Any]:
 
 
 async def _warehouse(warehouse: Warehouse) -> dict[str, Any]:
-    positions = await ledger.positions(warehouse)
+    saved = await positions.load(warehouse)
     layers = {"bronze": schema.BRONZE, "silver": schema.SILVER, "gold": schema.GOLD}
     unflushed = [
         int(
@@ -71,7 +71,7 @@ async def _warehouse(warehouse: Warehouse) -> dict[str, Any]:
         "ORDER BY started_at DESC LIMIT 1 BY job = 'flush', name"
     )
     return {
-        **_position(max(positions.get("chunk", 0), positions.get("time_us", 0))),
+        **_position(max(saved.get("chunk", 0), saved.get("time_us", 0))),
         "rows": {layer: await warehouse.value(f"SELECT count() FROM {table}") for layer, table in layers.items()},
         "dirty_windows": sum(unflushed),
         "dead_letters": dict.fromkeys(DEAD_LETTER_REASONS, 0) | {row["reason"]: row["events"] for row in counts},

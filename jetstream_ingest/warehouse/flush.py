@@ -7,10 +7,11 @@ from typing import NamedTuple
 from jetstream_ingest import metrics
 from jetstream_ingest.warehouse import ledger, parts
 from jetstream_ingest.warehouse.client import ClickHouseError, Warehouse, literal
+from jetstream_ingest.warehouse.grouping import groups
 from jetstream_ingest.warehouse.schema import DEAD_LETTERS, SILVER
 from jetstream_ingest.warehouse.statements import statements
 
-_MAX_WINDOWS = 100
+WINDOW_SECONDS = 1200
 _MAX_ROWS = 2_000_000  # in one statement, which holds their keys in memory
 
 
@@ -65,13 +66,7 @@ async def flush(warehouse: Warehouse) -> int:
 
 def _groups(dirty: list[Window]) -> Iterator[list[Window]]:
     for _, same_table in groupby(dirty, lambda window: window.partition.table):
-        group: list[Window] = []
-        for window in same_table:
-            if group and (len(group) == _MAX_WINDOWS or sum(w.partition.rows for w in [*group, window]) > _MAX_ROWS):
-                yield group
-                group = []
-            group.append(window)
-        yield group
+        yield from groups(same_table, lambda window: window.partition.rows, _MAX_ROWS)
 
 
 async def _flush(warehouse: Warehouse, group: list[Window]) -> int:
@@ -79,7 +74,7 @@ async def _flush(warehouse: Warehouse, group: list[Window]) -> int:
     if table == SILVER:
         ids = [window.partition.id for window in group]
         scope = f"_partition_id IN {literal(ids)}"
-        probe = " OR ".join(f"(bluesky_ts >= {start} AND bluesky_ts < {start} + 1200)" for start in ids)
+        probe = " OR ".join(f"(bluesky_ts >= {start} AND bluesky_ts < {start} + {WINDOW_SECONDS})" for start in ids)
     else:
         # A day of late events is scattered all over gold, so take only what is new, and probe by key.
         scope = parts.condition({window.partition.id: window.new_blocks for window in group})

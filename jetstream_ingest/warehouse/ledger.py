@@ -1,14 +1,13 @@
 """The ledger of runs, and the state that each job leaves for its next run."""
 
 import time
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import orjson
 
-from jetstream_ingest.batch import Gap
 from jetstream_ingest.clock import now_us, to_datetime
 from jetstream_ingest.errors import IngestError, Unavailable
 from jetstream_ingest.warehouse.client import Warehouse
@@ -75,25 +74,3 @@ async def save(warehouse: Warehouse, job: str, name: str, state: Mapping[str, ob
     """Change a job's state without a run. An empty value removes its key."""
     rows = (orjson.dumps({"job": job, "name": name, "key": key, "value": str(value)}) for key, value in state.items())
     await warehouse.insert("etl_state (job, name, key, value)", "JSONEachRow", list(rows))
-
-
-async def positions(warehouse: Warehouse) -> dict[str, int]:
-    """How far bronze has been loaded, by kind of position."""
-    return {key: int(saved.value) for key, saved in (await load(warehouse, "position", "bronze")).items()}
-
-
-async def save_positions(warehouse: Warehouse, **times_us: int) -> None:
-    await save(warehouse, "position", "bronze", times_us)
-
-
-async def gaps(warehouse: Warehouse) -> list[Gap]:
-    rows = await warehouse.rows(
-        "SELECT toUnixTimestamp64Micro(from_ts) AS from_us, toUnixTimestamp64Micro(to_ts) AS to_us, reason "
-        "FROM feed_gaps FINAL ORDER BY from_ts"
-    )
-    return [Gap(**row) for row in rows]
-
-
-async def save_gaps(warehouse: Warehouse, new: Iterable[Gap]) -> None:
-    if rows := [f"{timestamp(gap.from_us)}\t{timestamp(gap.to_us)}\t{gap.reason}".encode() for gap in new]:
-        await warehouse.insert("feed_gaps", "TSV", rows)

@@ -2,23 +2,22 @@
 
 from datetime import UTC, datetime
 
-from jetstream_ingest.clock import SECOND
+from jetstream_ingest.clock import DAY, SECOND
 from jetstream_ingest.warehouse import ledger, parts
 from jetstream_ingest.warehouse.client import ClickHouseError, Warehouse
 from jetstream_ingest.warehouse.flush import windows
 from jetstream_ingest.warehouse.schema import BRONZE, DEAD_LETTERS, SILVER
 
-_DAY_US = 86400 * SECOND
 _NO_SUCH_PART = 232
 
 
 async def expire(warehouse: Warehouse, now_us: int) -> None:
     def outlived(partition: parts.Partition, days: float) -> bool:
         loaded = datetime.strptime(partition.id[-8:], "%Y%m%d").replace(tzinfo=UTC)
-        return days > 0 and loaded.timestamp() * SECOND + (1 + days) * _DAY_US <= now_us
+        return days > 0 and loaded.timestamp() * SECOND + (1 + days) * DAY <= now_us
 
     settings = warehouse.settings
-    due = [w.partition for w in await windows(warehouse, SILVER) if not w.dirty and w.flushed.at_us + _DAY_US <= now_us]
+    due = [w.partition for w in await windows(warehouse, SILVER) if not w.dirty and w.flushed.at_us + DAY <= now_us]
     done = [window.partition for window in await windows(warehouse, DEAD_LETTERS) if not window.dirty]
     done += [partition for partition in await parts.partitions(warehouse, DEAD_LETTERS) if not partition.for_gold]
     due += [partition for partition in done if outlived(partition, settings.dlq_days)]

@@ -1,0 +1,32 @@
+"""How much of the feed the warehouse has: how far it is loaded, and what is missing before that."""
+
+from collections.abc import Iterable
+
+from jetstream_ingest.batch import Gap
+from jetstream_ingest.warehouse import ledger
+from jetstream_ingest.warehouse.client import Warehouse
+
+
+async def load(warehouse: Warehouse) -> dict[str, int]:
+    """How far bronze has been loaded, by kind of position."""
+    return {key: int(saved.value) for key, saved in (await ledger.load(warehouse, "position", "bronze")).items()}
+
+
+async def save(warehouse: Warehouse, **times_us: int) -> None:
+    await ledger.save(warehouse, "position", "bronze", times_us)
+
+
+async def gaps(warehouse: Warehouse) -> list[Gap]:
+    rows = await warehouse.rows(
+        "SELECT toUnixTimestamp64Micro(from_ts) AS from_us, toUnixTimestamp64Micro(to_ts) AS to_us, reason "
+        "FROM feed_gaps FINAL ORDER BY from_ts"
+    )
+    return [Gap(**row) for row in rows]
+
+
+async def save_gaps(warehouse: Warehouse, new: Iterable[Gap]) -> None:
+    rows = [
+        "	".join((ledger.timestamp(gap.from_us), ledger.timestamp(gap.to_us), gap.reason)).encode() for gap in new
+    ]
+    if rows:
+        await warehouse.insert("feed_gaps", "TSV", rows)
