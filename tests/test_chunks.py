@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from unittest import mock
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from jetstream_ingest.archive import catalog
@@ -35,6 +35,7 @@ def disk_full_at(size):
 
 
 @seeded
+@example([[b"data"]])
 @given(st.lists(st.lists(st.binary() | AWKWARD, max_size=5), max_size=5))
 def test_any_bytes_come_back_from_a_chunk(batches):
     with closing(Spool()) as spool:
@@ -43,7 +44,7 @@ def test_any_bytes_come_back_from_a_chunk(batches):
             spool.save()
         content = spool.finish().read()
     frames = [frame for batch in batches for frame in batch]
-    assert read_chunk(content) == list(read_frames(io.BytesIO(content))) == frames
+    assert read_chunk(content) == list(read_frames(io.BytesIO(content), chunk=True)) == frames
     assert (spool.rows, spool.size, spool.crc) == (len(frames), len(content), zlib.crc32(content))
 
 

@@ -51,10 +51,10 @@ def read_frames(file: BinaryIO, *, chunk: bool = False) -> Iterator[bytes]:
         if head and _HEADER.fullmatch(head[0]):
             head += islice(lines, 1)
             if head[0].strip(b'"\r\n') == b"data" or head[-1].startswith(b'"{'):
-                yield from _csv(chain(head[1:], lines))
+                yield from _csv(chain(head[1:], lines), joined=not chunk)
                 return
         rows = chain(head, lines)
-        yield from _csv(rows) if head and head[0].startswith(b'"{') else _json_lines(rows)
+        yield from _csv(rows, joined=not chunk) if head and head[0].startswith(b'"{') else _json_lines(rows)
     except _CORRUPTION as error:
         raise Unreadable(f"it is corrupt ({error})") from None
 
@@ -172,8 +172,11 @@ def _json_lines(lines: Iterator[bytes]) -> Iterator[bytes]:
             raise Unreadable("it is cut short") from None
 
 
-def _csv(lines: Iterator[bytes]) -> Iterator[bytes]:
-    """One column, as bytes. Python's `csv` takes text only, and is several times slower."""
+def _csv(lines: Iterator[bytes], *, joined: bool) -> Iterator[bytes]:
+    """One column, as bytes. Python's `csv` takes text only, and is several times slower.
+
+    A file that may be several chunks `joined` has a header for each. In one chunk, `data` is a frame like any other.
+    """
     for line in lines:
         if not line.startswith(b'"'):
             if line.strip():
@@ -184,7 +187,7 @@ def _csv(lines: Iterator[bytes]) -> Iterator[bytes]:
         row = line.rstrip(b"\r\n")
         if not row.endswith(b'"'):
             raise Unreadable("a CSV row has more than one column: keep only the column of events")
-        if row != b'"data"':  # the header of the next chunk, where several were joined
+        if not (joined and row == b'"data"'):
             yield row[1:-1].replace(b'""', b'"')
 
 
