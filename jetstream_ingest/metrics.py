@@ -56,7 +56,7 @@ reconnects = _new(
     "reconnects",
     "Feed connections that ended or failed.",
     "reason",
-    ("closed", "refused", "unreachable", "idle", "oversize", "sink"),
+    ("closed", "refused", "unreachable", "idle", "sink"),
 )
 gaps = _new(Counter, "gaps", "Stretches of the feed with events missing for good.")
 gap_seconds = _new(Counter, "gap_seconds", "The length of those stretches.")

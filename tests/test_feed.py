@@ -194,53 +194,39 @@ async def test_frames_past_the_limit_are_each_reported_once_and_cost_no_other(pl
     good = [commit(0, T), commit(1, T + S), commit(2, T + S), sized(LIMIT, T + S)]
     frames = [*good[:place], sized(300_000, T + S), sized(LIMIT + 1, T + S + 1), *good[place:]]
     good += at(2, 3)
-    async with Host(history(frames), send(*frames, good[-2], then="cut"), history(frames + good[-2:])) as host:
+    async with Host(send(*frames, good[-2], then="cut"), history(frames + good[-2:])) as host:
         reader = Reader(host, position=T, max_frame_bytes=LIMIT, compression=compression)
         await reader.until_it_has(good[-1])
     assert set(reader.frames) == set(good)
     assert reader.gaps == [(T + S, T + S, "oversize"), (T + S + 1, T + S + 1, "oversize")]
-    assert (len(host.visits), reader.invalid) == (3, [])
+    assert (len(host.visits), reader.invalid) == (2, [])
     assert not any("maxMessageSizeBytes" in visit.query for visit in host.visits)
 
 
-async def test_a_live_start_gets_past_an_oversize_first_frame_and_back_to_deflate(monkeypatch):
-    monkeypatch.setattr("jetstream_ingest.feed.client.now_us", lambda: T)
-    frames = [sized(3 * LIMIT, T), *at(1, 10)]
-    async with Host(history(frames)) as host:
-        reader = Reader(host, max_frame_bytes=LIMIT)
-        await reader.until(lambda: len(host.visits) == 3)
-    assert [visit.offers_deflate for visit in host.visits] == [True, False, True]
-    assert host.cursors == [0, T - 5 * S, T + 5 * S]
-    assert (set(reader.frames), reader.gaps) == (set(frames[1:]), [(T, T, "oversize")])
-
-
-async def test_an_oversize_frame_is_skipped_in_fragments_and_when_the_host_ignores_our_close():
-    big = sized(5 * LIMIT, T)
-
-    async def deaf(socket):
-        socket.transport.pause_reading()
-        await socket.send(big, text=True)
+async def test_an_oversize_frame_is_skipped_in_fragments_and_a_ping_between_them_is_answered():
+    big, answered = sized(5 * LIMIT, T), []
 
     async def in_pieces(socket):
-        wire = b"".join(
-            frame.serialize(mask=False)
-            for frame in (
-                Frame(Opcode.TEXT, big[:3000], fin=False),
-                Frame(Opcode.CONT, big[3000:6000], fin=False),
-                Frame(Opcode.PING, b"still there?"),
-                Frame(Opcode.CONT, big[6000:]),
-                Frame(Opcode.TEXT, *at(1)),
-            )
-        )
-        # Split inside the first header, so that the client has to wait for the rest of it.
-        socket.transport.write(wire[:1])
-        await asyncio.sleep(0.02)
-        socket.transport.write(wire[1:])
+        socket.transport.write(Frame(Opcode.TEXT, big[:3000], fin=False).serialize(mask=False))
+        answered.append(await (await socket.ping()))
+        for frame in (Frame(Opcode.CONT, big[3000:]), Frame(Opcode.TEXT, *at(1))):
+            socket.transport.write(frame.serialize(mask=False))
 
-    async with Host(deaf, in_pieces) as host:
-        reader = Reader(host, position=T, max_frame_bytes=LIMIT, idle_seconds=0.3)
+    async with Host(in_pieces) as host:
+        reader = Reader(host, position=T, max_frame_bytes=LIMIT)
         await reader.until_it_has(*at(1))
-    assert (reader.gaps, reader.invalid) == ([(T, T, "oversize")], [])
+    assert (reader.gaps, reader.invalid, len(answered), len(host.visits)) == ([(T, T, "oversize")], [], 1, 1)
+
+
+async def test_a_host_that_breaks_the_protocol_is_left_and_what_came_before_is_kept(warnings):
+    async def garble(socket):
+        socket.transport.write(Frame(Opcode.TEXT, *at(0)).serialize(mask=False) + b"\x83\x00")
+
+    async with Host(garble, send(*at(1))) as host:
+        reader = Reader(host)
+        await reader.until_it_has(*at(1))
+    assert reader.frames == at(0, 1)
+    assert "a frame of an unknown kind" in warnings()
 
 
 async def test_short_filters_go_in_the_url():

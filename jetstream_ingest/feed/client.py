@@ -1,17 +1,17 @@
 """Reads Jetstream without end: batches frames, and reconnects from where it was."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from time import monotonic
 
-from websockets.asyncio.client import ClientConnection
-from websockets.exceptions import ConnectionClosed, PayloadTooBig
+from websockets.exceptions import ConnectionClosed
 
 from jetstream_ingest import metrics
-from jetstream_ingest.batch import FRAME_OVERHEAD, Bookmark
+from jetstream_ingest.batch import Bookmark
 from jetstream_ingest.clock import DAY, now_us, parse_time
 from jetstream_ingest.errors import ConfigError, Unavailable, printable
+from jetstream_ingest.feed.connection import BATCH_BYTES, Connection
 from jetstream_ingest.feed.frames import validate
 from jetstream_ingest.feed.hosts import Hosts
 from jetstream_ingest.feed.intake import Delivery, Intake
@@ -21,9 +21,6 @@ from jetstream_ingest.logs import log
 from jetstream_ingest.settings import Settings
 
 __all__ = ["Delivery", "Feed"]
-
-BATCH_SECONDS = 0.1
-BATCH_BYTES = 1 << 20  # validating this much holds the event loop for a few milliseconds
 
 
 class Feed:
@@ -49,7 +46,6 @@ class Feed:
         self._zstd = Zstd(settings.zstd_dictionary, settings.max_frame_bytes) if settings.zstd_dictionary else None
         self._hosts = Hosts(settings.jetstream)
         self._bad_requests: set[str] = set()
-        self._oversize_us = 0  # when a frame past the limit last came: only a later cursor is clear of it
 
     @property
     def position_us(self) -> int:
@@ -77,15 +73,14 @@ class Feed:
     async def _try_host(self) -> str:
         """One connection, to its end. Returns why it ended."""
         host, cursor_us, opened_us = self._hosts.current, self._place.cursor_us, now_us()
-        trimming = cursor_us < self._oversize_us
         try:
-            async with subscribe(self._settings, host, cursor_us, trimming=trimming) as socket:
+            async with subscribe(self._settings, host, cursor_us) as socket:
                 log.info("Subscribed", host=host, cursor=cursor_us or "live")
                 self._problems.pop("feed", None)
                 self._bad_requests.clear()
                 self._intake.opened(opened_us)
                 with metrics.feed_connected.track_inprogress():
-                    reason = await self._follow(socket, trimming=trimming)
+                    reason = await self._follow(socket)
         except Refused as refusal:
             self._blame(refusal)
             if refusal.status == 400:
@@ -107,51 +102,37 @@ class Feed:
     def _blame(self, what: object) -> None:
         self._problems["feed"] = f"Jetstream host {self._hosts.current} {what}"
 
-    async def _follow(self, socket: ClientConnection, *, trimming: bool) -> str:
-        closed = None
+    async def _follow(self, socket: Connection) -> str:
         try:
-            while await self._gather(socket):
-                await self.hand_over()
-                if trimming and self._place.cursor_us >= self._oversize_us:
-                    return "oversize"  # past it: subscribe again, with compression
+            while frames := await socket.batch(self._settings.idle_seconds):
+                await self._take(frames)
         except ConnectionClosed as error:
-            closed = error
-            await self.hand_over()
-        # Not read from the close code: if the host ignores our close, all we see is silence.
-        if isinstance(socket.protocol.parser_exc, PayloadTooBig):
-            self._oversize_us = now_us()
-            return "oversize"
-        if closed:
-            self._blame(f"ended the connection ({printable(str(closed))})")
-        return "closed" if closed else "idle"
+            self._blame(f"ended the connection ({printable(str(error))})")
+            return "closed"
+        return "idle"
 
-    async def _gather(self, socket: ClientConnection) -> bool:
-        """Wait for a frame, then for the rest of its batch. False if none came."""
-        size, limit, receive, keep = 0, self._settings.max_frame_bytes, socket.recv, self._intake.frames.append
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._settings.idle_seconds) as timer:
-                while size < BATCH_BYTES:
-                    frame = await receive(False)
-                    if not size:
-                        timer.reschedule(asyncio.get_running_loop().time() + BATCH_SECONDS)
-                    if self._zstd:
-                        frame = self._zstd.unpack(frame)
-                    if len(frame) <= limit:
-                        keep(frame)
-                    else:
-                        self._intake.skip(frame)
-                        self._oversize_us = now_us()
-                    size += len(frame) + FRAME_OVERHEAD
-        return size > 0
+    async def _take(self, frames: list[bytes]) -> None:
+        size, limit, keep = 0, self._settings.max_frame_bytes, self._intake.frames.append
+        for frame in self._unpacked(frames):
+            if len(frame) <= limit:
+                keep(frame)
+            else:
+                self._intake.skip(frame)
+            if (size := size + len(frame)) > 2 * BATCH_BYTES:  # a batch can unpack to far more than it was
+                await self.hand_over()
+                size = 0
+        await self.hand_over()
+
+    def _unpacked(self, frames: list[bytes]) -> Iterable[bytes]:
+        return map(self._zstd.unpack, frames) if self._zstd else frames
 
     async def _first_unfiltered(self, cursor_us: int) -> int:
         host = self._hosts.current
         with suppress(Unavailable, ConnectionClosed, TimeoutError):
             async with asyncio.timeout(3), subscribe(self._settings, host, cursor_us, filtered=False) as socket:
                 while True:
-                    frame = await socket.recv(False)
-                    text = self._zstd.unpack(frame) if self._zstd else frame
-                    if first_us := validate([text], now_us=now_us()).high_us:
-                        return first_us
+                    for frame in self._unpacked(await socket.batch(3)):
+                        if first_us := validate([frame], now_us=now_us()).high_us:
+                            return first_us
         log.warning("The host did not say how far back it reaches; assuming a day", host=host)
         return now_us() - DAY

@@ -9,12 +9,12 @@ from urllib.parse import urlencode
 
 import orjson
 import zstandard
-from websockets.asyncio.client import ClientConnection, connect
+from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
 from jetstream_ingest import __version__
 from jetstream_ingest.errors import ConfigError, Unavailable, printable
-from jetstream_ingest.feed.trimming import PING_BYTES, TrimmingConnection
+from jetstream_ingest.feed.connection import Connection
 from jetstream_ingest.settings import Settings
 
 _MAX_QUERY_CHARS = 2000  # proxies in front of the hosts answer 414 to long URLs
@@ -41,14 +41,11 @@ def _retry_after(values: Sequence[str]) -> float:
 
 @asynccontextmanager
 async def subscribe(
-    settings: Settings, host: str, cursor_us: int, *, filtered: bool = True, trimming: bool = False
-) -> AsyncIterator[ClientConnection]:
-    """With `trimming`, a frame past the limit arrives cut to one byte over it, and the connection goes on.
-
-    The host's own `maxMessageSizeBytes` would drop such frames without a trace.
-    """
+    settings: Settings, host: str, cursor_us: int, *, filtered: bool = True
+) -> AsyncIterator[Connection]:
+    """The limit on frames is ours to keep: the host's `maxMessageSizeBytes` would drop them without a trace."""
     options = {"wantedCollections": settings.collections, "wantedDids": settings.dids} if filtered else {}
-    deflate = settings.compression == "deflate" and not settings.zstd_dictionary and not trimming
+    deflate = settings.compression == "deflate" and not settings.zstd_dictionary
     by_message = len(urlencode(options, doseq=True)) > _MAX_QUERY_CHARS
     query: dict[str, object] = {"requireHello": "true"} if by_message else dict(options)
     if cursor_us:
@@ -60,9 +57,8 @@ async def subscribe(
         socket = await connect(
             url,
             compression="deflate" if deflate else None,
-            create_connection=TrimmingConnection if trimming else ClientConnection,
-            max_size=settings.max_frame_bytes + 1 + PING_BYTES,
-            max_queue=4,
+            create_connection=Connection,
+            max_size=settings.max_frame_bytes,
             ping_interval=None,  # the idle timer covers a dead socket, and a pong cannot pass a paused reader
             user_agent_header=f"jetstream-ingest/{__version__}",
         )
@@ -70,6 +66,7 @@ async def subscribe(
         raise Refused(error) from None
     except (OSError, EOFError, ValueError, WebSocketException) as error:
         raise Unavailable(f"cannot be reached ({printable(str(error)) or type(error).__name__})") from None
+    assert isinstance(socket, Connection)
     try:
         if by_message:
             with suppress(ConnectionClosed):  # the first read will say so
@@ -100,4 +97,4 @@ class Zstd:
                     return bytes(text)
         except zstandard.ZstdError:
             return frame
-        return bytes(text) if text and len(frame) <= self._limit else frame  # a trimmed frame must stay oversize
+        return bytes(text) if text and len(frame) <= self._limit else frame  # a frame that was cut must stay oversize

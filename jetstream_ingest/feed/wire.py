@@ -1,0 +1,90 @@
+"""Cuts the bytes of a WebSocket into messages (RFC 6455, 5.2, and RFC 7692, 7.2.2). No I/O.
+
+`websockets` can do this, but it hangs up on a message past the limit, and costs as much as all the rest of archiving.
+"""
+
+import zlib
+
+from websockets.exceptions import ProtocolError
+
+_LAST, _DEFLATED, _CONTROL, _TEXT, _BINARY = 0x80, 0x40, 0x08, 0x01, 0x02
+_DEFLATE_TAIL = b"\0\0\xff\xff"  # the sender leaves it off each message
+
+
+class Wire:
+    """A message past the limit comes out cut short, but still past the limit. The rest of it is never held."""
+
+    def __init__(self, limit: int) -> None:
+        self.messages: list[bytes] = []
+        self.control = b""
+        """Pings, pongs and the close, as they came, for `websockets` to answer."""
+        self._limit = limit
+        self._inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+        self._rest = b""  # an unfinished header or control frame
+        self._open: bytearray | None = None  # the message so far
+        self._missing = 0  # of the frame in hand
+        self._last = self._deflated = False
+
+    def feed(self, data: bytes) -> None:
+        data = self._rest + data
+        at, size, keep = self._gather(data, 0) if self._missing else 0, len(data), self.messages.append
+        while (start := at + 2) <= size:
+            first, length = data[at], data[at + 1]
+            if length > 127:
+                raise ProtocolError("a masked frame")
+            if length > 125:
+                if (start := start + (2 if length == 126 else 8)) > size:
+                    break
+                length = int.from_bytes(data[at + 2 : start])
+            end = start + length
+            # Nearly every message is one frame that has arrived whole.
+            if first == _LAST | _TEXT and end <= size and self._open is None:
+                keep(data[start:end])
+            elif first == _LAST | _DEFLATED | _TEXT and end <= size and self._open is None:
+                keep(self._inflate(data[start:end], last=True))
+            elif first & _CONTROL:
+                if length > 125:
+                    raise ProtocolError("a control frame is too long")
+                if end > size:
+                    break
+                self.control += data[at:end]
+            else:
+                self._begin(first, length)
+                end = self._gather(data, start)
+            at = end
+        self._rest = data[at:]
+
+    def _begin(self, first: int, length: int) -> None:
+        if self._open is None and first & ~(_LAST | _DEFLATED) in (_TEXT, _BINARY):
+            self._open, self._deflated = bytearray(), bool(first & _DEFLATED)
+        elif self._open is None or first & ~_LAST:
+            raise ProtocolError("a frame of an unknown kind, or out of turn")
+        self._last, self._missing = bool(first & _LAST), length
+
+    def _gather(self, data: bytes, start: int) -> int:
+        """Take what there is of the frame in hand, and return where that ends."""
+        assert self._open is not None
+        piece = data[start : start + self._missing]
+        self._missing -= len(piece)
+        last = self._last and not self._missing
+        text = self._inflate(piece, last=last) if self._deflated else piece
+        self._open += text[: self._limit + 1 - len(self._open)]
+        if last:
+            self.messages.append(bytes(self._open))
+            self._open = None
+        return start + len(piece)
+
+    def _inflate(self, piece: bytes, *, last: bool) -> bytes:
+        inflater = self._inflater
+        try:
+            text = inflater.decompress(piece + _DEFLATE_TAIL if last else piece, self._limit + 1)
+            # The next message may refer to the part that is cut off.
+            while (
+                len(text) > self._limit and not inflater.eof and inflater.decompress(inflater.unconsumed_tail, 1 << 20)
+            ):
+                pass
+        except zlib.error as error:
+            raise ProtocolError(f"a message does not unpack: {error}") from None
+        if last and inflater.eof:
+            self._inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+        return text
