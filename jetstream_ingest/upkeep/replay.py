@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from typing import BinaryIO
 
 from jetstream_ingest.archive.catalog import Archive, Entry
@@ -16,6 +15,7 @@ from jetstream_ingest.feed.frames import validate
 from jetstream_ingest.warehouse.loader import INSERT_BYTES, Loader
 
 _SAMPLE = 1000
+_INSERTERS = 2  # ClickHouse parses an insert on one core
 _READER = ThreadPoolExecutor(1)  # malloc keeps freed memory for each thread, so only one reads
 
 
@@ -40,16 +40,21 @@ async def load_file(
     """Unless `trusted` to come from the feed, a file that starts with no event at all is refused."""
     loaded = Loaded()
     batches = _batches(file, loaded, trusted)
-    read = partial(asyncio.get_running_loop().run_in_executor, _READER, next, batches, None)
-    reading = read()
-    try:
-        while batch := await reading:
-            reading = read()  # while ClickHouse works on this one
-            loaded.unparsed += await loader.insert(batch, name, received_us)
+
+    async def insert_batches() -> None:
+        while batch := await asyncio.get_running_loop().run_in_executor(_READER, next, batches, None):
+            unparsed = await loader.insert(batch, name, received_us)
+            loaded.unparsed += unparsed
             loaded.frames += len(batch)
             on_batch(len(batch))
+            del batch  # or it would be held while the next is read
+
+    inserters = [asyncio.create_task(insert_batches()) for _ in range(_INSERTERS)]
+    try:
+        await asyncio.gather(*inserters)
     finally:
-        reading.cancel()
+        for inserter in inserters:
+            inserter.cancel()
     return loaded
 
 
@@ -75,8 +80,9 @@ def _batches(file: BinaryIO, loaded: Loaded, trusted: bool) -> Iterator[Batch]:
             loaded.problem = str(error)
         if not raw:
             return
-        if not trusted and not loaded.frames and not validate(raw[:_SAMPLE], now_us=now_us()).frames:
+        if not trusted and not validate(raw[:_SAMPLE], now_us=now_us()).frames:
             why = validate(raw[:1], now_us=now_us()).invalid[0].error
             loaded.problem = f"it is not Jetstream data (first line: {why}). Give one event a line, or one CSV column"
             return
+        trusted = True
         yield validate(raw, now_us=now_us())

@@ -15,6 +15,8 @@ SQL = files(__package__) / "sql"
 _EVENT_PARTS = (
     # A wide part has files for every path, each to be synced, which only pays in a large one.
     "min_bytes_for_wide_part = 268435456, "
+    # Merging more parts at a time rewrites each event less often. At the default of 5, merges cost twice as much.
+    "merge_selector_base = 20, "
     # With the default layout, one event with 200,000 keys adds half a minute to every merge of its part.
     "object_shared_data_serialization_version = 'map', "
     "object_shared_data_serialization_version_for_zero_level_parts = 'map'"
