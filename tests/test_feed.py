@@ -218,6 +218,14 @@ async def test_an_oversize_frame_is_skipped_in_fragments_and_a_ping_between_them
     assert (reader.gaps, reader.invalid, len(answered), len(host.visits)) == ([(T, T, "oversize")], [], 1, 1)
 
 
+async def test_a_burst_that_unpacks_to_many_batches_is_read_to_its_end():
+    frames = at(*range(20), text="x" * 400_000)
+    async with Host(send(*frames)) as host:
+        reader = Reader(host)
+        await reader.until_it_has(frames[-1])
+    assert (reader.frames, len(host.visits)) == (frames, 1)
+
+
 async def test_a_host_that_breaks_the_protocol_is_left_and_what_came_before_is_kept(warnings):
     async def garble(socket):
         socket.transport.write(Frame(Opcode.TEXT, *at(0)).serialize(mask=False) + b"\x83\x00")

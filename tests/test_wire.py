@@ -11,7 +11,7 @@ from websockets.exceptions import ProtocolError
 from websockets.extensions.permessage_deflate import PerMessageDeflate
 from websockets.frames import Frame, Opcode
 
-from jetstream_ingest.feed.wire import Wire
+from jetstream_ingest.feed.wire import BATCH_BYTES, Wire
 
 LIMIT = 70_000
 PING = Frame(Opcode.PING, b"still there?").serialize(mask=False)
@@ -39,10 +39,11 @@ def test_any_messages_come_out_whole_or_past_the_limit_however_they_are_split(me
             one = Frame(opcode if n == 1 else Opcode.CONT, piece, fin=n == len(pieces))
             stream += one.serialize(mask=False, extensions=[deflate] if deflated else []) + PING * (n % 2)
             pings += n % 2
-    wire = Wire(LIMIT)
+    wire, found = Wire(LIMIT), []
     for data in cut(stream, range(packet, min(len(stream), 2000 * packet), packet)):
         wire.feed(data)
-    assert [message[: LIMIT + 1] for message in wire.messages] == [text[: LIMIT + 1] for text, *_ in messages]
+        found += wire.take()
+    assert [message[: LIMIT + 1] for message in found] == [text[: LIMIT + 1] for text, *_ in messages]
     assert wire.control == PING * pings
 
 
@@ -67,6 +68,16 @@ def test_a_message_that_unpacks_to_a_hundred_megabytes_is_never_held():
     assert peak < 10**7
 
 
+def test_one_read_that_unpacks_to_many_batches_comes_out_a_batch_at_a_time():
+    texts, wire, batches = [b"%d" % n + bytes(60_000) for n in range(100)], Wire(LIMIT), []
+    wire.feed(b"".join(frame(0xC1, zlib.compress(text, wbits=-15) + b"\0") for text in texts))
+    while batch := wire.take():
+        batches.append(batch)
+        wire.feed(b"")
+    assert [text for batch in batches for text in batch] == texts
+    assert max(sum(map(len, batch)) for batch in batches) < BATCH_BYTES + LIMIT
+
+
 @pytest.mark.parametrize(
     ("data", "words"),
     [
@@ -77,6 +88,7 @@ def test_a_message_that_unpacks_to_a_hundred_megabytes_is_never_held():
         (frame(0x80, b"no start"), "out of turn"),
         (frame(0x01, b"no end") + frame(0x81, b"next"), "out of turn"),
         (frame(0xC1, b"\xff\xff"), "does not unpack"),
+        (frame(0xC1, zlib.compress(b"half", wbits=-15) * 2), "after its final"),
     ],
 )
 def test_what_breaks_the_protocol_is_an_error_and_no_message(data, words):

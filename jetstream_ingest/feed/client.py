@@ -11,12 +11,13 @@ from jetstream_ingest import metrics
 from jetstream_ingest.batch import Bookmark
 from jetstream_ingest.clock import DAY, now_us, parse_time
 from jetstream_ingest.errors import ConfigError, Unavailable, printable
-from jetstream_ingest.feed.connection import BATCH_BYTES, Connection
+from jetstream_ingest.feed.connection import Connection
 from jetstream_ingest.feed.frames import validate
 from jetstream_ingest.feed.hosts import Hosts
 from jetstream_ingest.feed.intake import Delivery, Intake
 from jetstream_ingest.feed.resume import Place
 from jetstream_ingest.feed.subscription import Refused, Zstd, subscribe
+from jetstream_ingest.feed.wire import BATCH_BYTES
 from jetstream_ingest.logs import log
 from jetstream_ingest.settings import Settings
 
@@ -118,7 +119,9 @@ class Feed:
                 keep(frame)
             else:
                 self._intake.skip(frame)
-            if (size := size + len(frame)) > 2 * BATCH_BYTES:  # a batch can unpack to far more than it was
+            if (
+                size := size + len(frame)
+            ) > 2 * BATCH_BYTES:  # a batch of zstd frames can unpack to far more than it was
                 await self.hand_over()
                 size = 0
         await self.hand_over()

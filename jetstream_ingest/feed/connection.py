@@ -1,6 +1,7 @@
 """A WebSocket that is read in batches. `websockets` opens it, answers its pings and closes it."""
 
 import asyncio
+import io
 from contextlib import suppress
 from typing import Any
 
@@ -9,11 +10,10 @@ from websockets.exceptions import ProtocolError
 from websockets.frames import CloseCode
 from websockets.protocol import State
 
-from jetstream_ingest.batch import FRAME_OVERHEAD, MAX_FRAME_BYTES
-from jetstream_ingest.feed.wire import Wire
+from jetstream_ingest.batch import MAX_FRAME_BYTES
+from jetstream_ingest.feed.wire import BATCH_BYTES, Wire
 
 BATCH_SECONDS = 0.1
-BATCH_BYTES = 1 << 20  # validating this much holds the event loop for a few milliseconds
 
 
 class Connection(ClientConnection):
@@ -22,7 +22,6 @@ class Connection(ClientConnection):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._wire = Wire(self.protocol.max_message_size or MAX_FRAME_BYTES)
-        self._held = 0
         self._any, self._enough = asyncio.Event(), asyncio.Event()
 
     async def batch(self, idle_seconds: float) -> list[bytes]:
@@ -32,35 +31,36 @@ class Connection(ClientConnection):
                 await self._any.wait()
             async with asyncio.timeout(BATCH_SECONDS):
                 await self._enough.wait()
-        messages, self._wire.messages, self._held = self._wire.messages, [], 0
+        messages = self._wire.take()
         if self.state is not State.CLOSED:
             self._any.clear()
             self._enough.clear()
             self.transport.resume_reading()
+            self.data_received(b"")  # the last read may hold more than that batch
         elif not messages:
             raise self.protocol.close_exc
         return messages
 
     def data_received(self, data: bytes) -> None:
-        while data and self.state is State.CONNECTING:  # frames may follow the HTTP reply in one packet
-            line, newline, data = data.partition(b"\n")
-            super().data_received(line + newline)
-        if not data or self.state is not State.OPEN:
+        if self.state is State.CONNECTING:  # frames may follow the HTTP reply in one packet
+            reply = io.BytesIO(data)
+            while self.state is State.CONNECTING and (line := reply.readline()):
+                super().data_received(line)
+            data = reply.read()
+        if self.state is not State.OPEN:
             return
-        wire, before = self._wire, len(self._wire.messages)
         try:
-            wire.feed(data)
+            self._wire.feed(data)
         except ProtocolError as error:
             self.protocol.fail(CloseCode.PROTOCOL_ERROR, str(error))
-        if wire.control:
-            super().data_received(wire.control)
-            wire.control = b""
-        if new := wire.messages[before:]:
-            self._held += sum(map(len, new)) + len(new) * FRAME_OVERHEAD
+        if self._wire.control:
+            super().data_received(bytes(self._wire.control))
+            self._wire.control.clear()
+        if self._wire.messages:
             self._any.set()
         if self.protocol.state is not State.OPEN:
-            self.transport.abort()
-        elif self._held >= BATCH_BYTES:
+            self.loop.call_soon(self.transport.abort)  # asyncio's TLS cannot be aborted from inside its own read
+        elif self._wire.size >= BATCH_BYTES:
             self._enough.set()
             self.transport.pause_reading()
 

@@ -7,6 +7,9 @@ import zlib
 
 from websockets.exceptions import ProtocolError
 
+from jetstream_ingest.batch import FRAME_OVERHEAD
+
+BATCH_BYTES = 1 << 20  # validating this much holds the event loop for a few milliseconds
 _LAST, _DEFLATED, _CONTROL, _TEXT, _BINARY = 0x80, 0x40, 0x08, 0x01, 0x02
 _DEFLATE_TAIL = b"\0\0\xff\xff"  # the sender leaves it off each message
 
@@ -16,19 +19,26 @@ class Wire:
 
     def __init__(self, limit: int) -> None:
         self.messages: list[bytes] = []
-        self.control = b""
+        self.size = 0
+        """What the messages cost in memory."""
+        self.control = bytearray()
         """Pings, pongs and the close, as they came, for `websockets` to answer."""
         self._limit = limit
         self._inflater = zlib.decompressobj(-zlib.MAX_WBITS)
-        self._rest = b""  # an unfinished header or control frame
+        self._rest = b""  # an unfinished header or control frame, or the frames after a full batch
         self._open: bytearray | None = None  # the message so far
         self._missing = 0  # of the frame in hand
         self._last = self._deflated = False
 
+    def take(self) -> list[bytes]:
+        messages, self.messages, self.size = self.messages, [], 0
+        return messages
+
     def feed(self, data: bytes) -> None:
+        """Stops at a full batch, since one read can unpack a thousandfold. After `take`, the next call goes on."""
         data = self._rest + data
-        at, size, keep = self._gather(data, 0) if self._missing else 0, len(data), self.messages.append
-        while (start := at + 2) <= size:
+        at, size = self._gather(data, 0) if self._missing else 0, len(data)
+        while (start := at + 2) <= size and self.size < BATCH_BYTES:
             first, length = data[at], data[at + 1]
             if length > 127:
                 raise ProtocolError("a masked frame")
@@ -39,9 +49,9 @@ class Wire:
             end = start + length
             # Nearly every message is one frame that has arrived whole.
             if first == _LAST | _TEXT and end <= size and self._open is None:
-                keep(data[start:end])
+                self._keep(data[start:end])
             elif first == _LAST | _DEFLATED | _TEXT and end <= size and self._open is None:
-                keep(self._inflate(data[start:end], last=True))
+                self._keep(self._inflate(data[start:end], last=True))
             elif first & _CONTROL:
                 if length > 125:
                     raise ProtocolError("a control frame is too long")
@@ -53,6 +63,10 @@ class Wire:
                 end = self._gather(data, start)
             at = end
         self._rest = data[at:]
+
+    def _keep(self, message: bytes) -> None:
+        self.messages.append(message)
+        self.size += len(message) + FRAME_OVERHEAD
 
     def _begin(self, first: int, length: int) -> None:
         if self._open is None and first & ~(_LAST | _DEFLATED) in (_TEXT, _BINARY):
@@ -70,7 +84,7 @@ class Wire:
         text = self._inflate(piece, last=last) if self._deflated else piece
         self._open += text[: self._limit + 1 - len(self._open)]
         if last:
-            self.messages.append(bytes(self._open))
+            self._keep(bytes(self._open))
             self._open = None
         return start + len(piece)
 
@@ -85,6 +99,8 @@ class Wire:
                 pass
         except zlib.error as error:
             raise ProtocolError(f"a message does not unpack: {error}") from None
+        if len(inflater.unused_data) > len(_DEFLATE_TAIL) + 1:  # one byte pads the final block
+            raise ProtocolError("a message goes on after its final deflate block")
         if last and inflater.eof:
             self._inflater = zlib.decompressobj(-zlib.MAX_WBITS)
         return text

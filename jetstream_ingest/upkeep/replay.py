@@ -55,6 +55,7 @@ async def load_file(
     finally:
         for inserter in inserters:
             inserter.cancel()
+        await asyncio.gather(*inserters, return_exceptions=True)
     return loaded
 
 
