@@ -57,9 +57,11 @@ class Archive:
     def newest(self, now_us: int) -> int:
         """The time of the newest chunk that is not ahead of the clock, or 0.
 
-        Listings only go forward, so look back further and further, then halve what is left.
+        A bucket's listings only go forward, so look back further and further, then halve what is left.
         """
         found, empty_from, reach, page_us = 0, now_us + CLOCK_SKEW_US + 1, _FIRST_REACH_US, 0
+        if isinstance(self.store, FolderStore):
+            return max(map(time_in_name, self.store.scan("", "0", f"{empty_from:016d}")), default=0)
         while empty_from > max(found + 1, EARLIEST_US):
             if not found:
                 start, reach = max(EARLIEST_US, now_us - reach), reach * 8

@@ -84,9 +84,12 @@ class FolderStore:
         return None
 
     def names(self, folder: str, start: str, end: str, limit: int) -> list[str]:
+        return heapq.nsmallest(limit, self.scan(folder, start, end))
+
+    def scan(self, folder: str, start: str, end: str) -> Iterator[str]:
+        """The names in a range, in no order. However narrow that is, the whole folder is read."""
         with _explained(self._root), suppress(FileNotFoundError), os.scandir(self._root / folder) as entries:
-            return heapq.nsmallest(limit, (e.name for e in entries if start <= e.name < end and e.is_file()))
-        return []
+            yield from (e.name for e in entries if start <= e.name < end and e.is_file())
 
     def lease(self, seconds: float) -> "FileLease":
         return FileLease(self._root)
