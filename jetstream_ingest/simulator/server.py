@@ -249,7 +249,7 @@ async def _send_frames(
                 while paced and (wait_us := time_us - _now_us()) > 0:
                     await _write(connection, due)
                     due = []
-                    await asyncio.sleep(wait_us / 1e6)
+                    await asyncio.sleep(max(wait_us / 1e6, 0.005))  # uvloop rounds a tiny wait down to none
                 if subscription.filter.passes(frame):
                     due.append(frame)
             await _write(connection, due)
