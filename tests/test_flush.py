@@ -43,6 +43,19 @@ def test_an_event_that_comes_after_its_windows_flush_reaches_gold(db):
     assert db.count("bluesky_live") == 3
 
 
+def test_the_live_view_passes_over_flushed_rows_in_a_merged_part_and_keeps_the_new_ones(db):
+    db.load([commit(1), commit(2, T0 + DAY, at=T0)])
+    db.flush()
+    db.load([commit(3), commit(4, T0 + DAY, at=T0)])
+    for table in ("bluesky_dedup", "bluesky_dlq"):
+        db.rows(f"OPTIMIZE TABLE {table} FINAL")
+    keys = "SELECT arraySort(groupArray(rkey)) FROM bluesky_live"
+    db.rows("INSERT INTO etl_runs SELECT * REPLACE (started_at - 600 AS started_at) FROM etl_runs")  # long settled
+    assert db.value(keys) == ["r1", "r2", "r3", "r4"]
+    db.rows("TRUNCATE TABLE bluesky")  # to show that the view did not have to look those two up
+    assert db.value(keys) == ["r3", "r4"]
+
+
 def test_one_insert_may_span_more_than_a_hundred_windows(db):
     frames = in_windows(*range(105))
     db.load(frames)

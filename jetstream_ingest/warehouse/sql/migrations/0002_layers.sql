@@ -144,27 +144,39 @@ FROM bluesky_unparsed AS frame
 WHERE did_sha256 NOT IN (SELECT did_sha256 FROM forgotten_accounts)
 COMMENT '$ours';
 
--- Parts that a flush has seen are passed over, unless that flush may have ended while this query was starting.
+-- What a flush has seen is passed over, unless that flush may have ended while this query was starting. Old parts are
+-- known by name. Recent ones keep merging, so their rows are known by block number.
 CREATE VIEW IF NOT EXISTS bluesky_live AS
 WITH
-    flushed AS (
+    flushed_parts AS (
         SELECT name, splitByChar(':', arrayJoin(splitByChar(' ', value)))[1] AS part
         FROM etl_state
         WHERE job = 'flush' AND updated_at < now() - INTERVAL 30 SECOND),
+    flushed_blocks AS (
+        SELECT partition, arrayJoin(range(toUInt64(part[2]), toUInt64(part[3]) + 1))
+        FROM (
+            SELECT partition, splitByChar('_', arrayJoin(splitByChar(' ', argMax(parts, started_at)))) AS part
+            FROM etl_runs
+            ARRAY JOIN mapKeys(state) AS partition, mapValues(state) AS parts
+            WHERE job = 'flush' AND status = 'ok' AND started_at > now() - INTERVAL 1 HOUR
+                AND started_at + duration_seconds < now() - INTERVAL 30 SECOND
+            GROUP BY partition)),
     waiting AS (
         SELECT data, kind, bluesky_ts, dedup_hash, scrape_ts, did, operation, collection, rkey, rev, cid, day
         FROM bluesky_dedup
-        WHERE _part NOT IN (SELECT part FROM flushed WHERE name = 'bluesky_dedup')
+        WHERE _part NOT IN (SELECT part FROM flushed_parts WHERE name = 'bluesky_dedup')
+            AND (_partition_id, _block_number) NOT IN flushed_blocks
         UNION ALL
         SELECT data, kind, bluesky_ts, dedup_hash, scrape_ts, did, operation, collection, rkey, rev, cid, day
         FROM bluesky_dlq
-        WHERE for_gold AND _part NOT IN (SELECT part FROM flushed WHERE name = 'bluesky_dlq'))
+        WHERE for_gold AND _part NOT IN (SELECT part FROM flushed_parts WHERE name = 'bluesky_dlq')
+            AND (_partition_id, _block_number) NOT IN flushed_blocks)
 SELECT data, kind, bluesky_ts, dedup_hash, scrape_ts, did, operation, collection, rkey, rev, cid, day FROM bluesky
 UNION ALL
 SELECT * FROM waiting
-WHERE (bluesky_ts, dedup_hash) NOT IN (
-    SELECT bluesky_ts, dedup_hash FROM bluesky
-    WHERE (bluesky_ts, dedup_hash) IN (SELECT bluesky_ts, dedup_hash FROM waiting))
+-- `identity` keeps this large set from being tried against every index.
+WHERE identity((bluesky_ts, dedup_hash)) NOT IN (
+    SELECT bluesky_ts, dedup_hash FROM bluesky WHERE bluesky_ts IN (SELECT bluesky_ts FROM waiting))
 LIMIT 1 BY bluesky_ts, dedup_hash
 SETTINGS enable_shared_storage_snapshot_in_query = 1
 COMMENT '$ours: gold and what waits for it, each event once';
