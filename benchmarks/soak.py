@@ -33,8 +33,10 @@ def main(rig, minutes):
     )
     report("reconnects", daemon.log.count("Subscribed") - 1)
     assert daemon.stop() == 0
+    audit_started = time.monotonic()
     audit = db.cli("audit", "--archive", folder / "data/archive", expect=None)
     report("audit", " ".join((audit.out + audit.err).split()), "clean", audit.code == 0)
+    report("the audit took", f"{time.monotonic() - audit_started:.0f} s")
     return level and audit.code == 0
 
 
