@@ -4,11 +4,12 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import archive, catch_up, engine, history, latency, memory, queries
+from benchmarks import archive, catch_up, engine, history, latency, memory, queries, steady
 from benchmarks.rig import Rig
 
 BENCHMARKS = {
-    one.__name__.rpartition(".")[2]: one for one in (archive, memory, engine, catch_up, latency, history, queries)
+    one.__name__.rpartition(".")[2]: one
+    for one in (archive, memory, engine, catch_up, latency, history, queries, steady)
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -1,6 +1,6 @@
 """Feed to archive, against the plain way in Python.
 
-Each is a whole process, start included.
+Each is a whole process, start included. They take turns, and the best round of each counts: noise only ever adds.
 """
 
 import os
@@ -12,6 +12,7 @@ from benchmarks import plain_ingester
 from benchmarks.rig import poll, report
 
 EVENTS = 500_000
+ROUNDS = 3
 
 
 def cpu_until_exit(process):
@@ -39,8 +40,8 @@ def plain(rig, feed, compression):
 def run(rig):
     feed = rig.feed(rig.traffic(EVENTS, mess=False))
     for compression in ("none", "deflate"):
-        totals = (*ours(rig, feed, compression), *plain(rig, feed, compression))
-        our_cpu, our_size, plain_cpu, plain_size = (total / EVENTS for total in totals)
+        rounds = [(*ours(rig, feed, compression), *plain(rig, feed, compression)) for _ in range(ROUNDS)]
+        our_cpu, our_size, plain_cpu, plain_size = (min(totals) / EVENTS for totals in zip(*rounds, strict=True))
         ratio = our_cpu / plain_cpu
         figure = f"{our_cpu * 1e6:.1f} µs against {plain_cpu * 1e6:.1f}, ratio {ratio:.2f}"
         report(f"CPU an event, socket compression {compression}", figure, "at most 0.4", ratio <= 0.4)

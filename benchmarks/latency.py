@@ -15,10 +15,10 @@ SECONDS = 190
 TARGETS = {"bluesky_dedup": ("bluesky_live", 2), "bluesky": ("gold", 70)}
 
 
-def start(rig):
+def start(rig, rate=RATE):
     """A daemon on a live feed, past its first marts. Returns it, its database and its folder."""
     folder = rig.folder()
-    daemon = rig.daemon(rig.feed("--rate", RATE), folder=folder)
+    daemon = rig.daemon(rig.feed("--rate", rate), folder=folder)
     db = Database(folder / "data/clickhouse")
     wait_for(lambda: "likes_per_post_about_clickhouse" in db.tables(), "the marts")
     return daemon, db, folder
