@@ -50,9 +50,9 @@ spec:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 10
             timeoutSeconds: 5
-          # The live feed takes about 3% of a core, and memory peaks near 150 MB. No CPU limit: it would slow a catch-up.
+          # From `steady` and `memory` in docs/performance.md, with room to spare. No CPU limit: it would slow a catch-up.
           resources:
-            requests: {cpu: 100m, memory: 256Mi, ephemeral-storage: 512Mi}
+            requests: {cpu: 150m, memory: 256Mi, ephemeral-storage: 512Mi}
             limits: {memory: 512Mi, ephemeral-storage: 2Gi}
           securityContext:
             allowPrivilegeEscalation: false
