@@ -5,7 +5,7 @@ The clock runs from the daemon's start until gold and every mart hold all of the
 
 import time
 
-from benchmarks.rig import LIVE_RATE, cpu_seconds, engine_pid, memory_mb, poll, report
+from benchmarks.rig import LIVE_RATE, cpu_seconds, memory_mb, poll, process_ids, report
 from tests.harness import Database
 
 CHUNKS = 4
@@ -27,7 +27,7 @@ def run(rig):
     assert db.count() > 0.98 * EVENTS  # the rest are copies and dead letters
     figure = f"{rate:,.0f} events a second, {rate / LIVE_RATE:.0f} times the live feed"
     report("into gold and the marts", figure, "40 times or more", rate >= 40 * LIVE_RATE)
-    pids = {"daemon": daemon.process.pid, "engine": engine_pid(daemon)}
+    pids = process_ids(daemon)
     report("CPU an event", ", ".join(f"{name} {cpu_seconds(pid) / EVENTS * 1e6:.0f} µs" for name, pid in pids.items()))
     peak = memory_mb(pids["daemon"])
     report(

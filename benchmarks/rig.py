@@ -28,9 +28,9 @@ def memory_mb(pid, field="VmHWM"):
     return int(Path(f"/proc/{pid}/status").read_text().partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
 
 
-def engine_pid(daemon):
+def process_ids(daemon):
     (pid,) = "".join(f.read_text() for f in Path(f"/proc/{daemon.process.pid}/task").glob("*/children")).split()
-    return int(pid)
+    return {"daemon": daemon.process.pid, "engine": int(pid)}
 
 
 def seconds(action):

@@ -7,14 +7,14 @@ from pathlib import Path
 from statistics import mean
 
 from benchmarks import latency
-from benchmarks.rig import Rig, cpu_seconds, engine_pid, memory_mb, report
+from benchmarks.rig import Rig, cpu_seconds, memory_mb, process_ids, report
 
 _LEVEL = 1.25  # the last quarter's mean over the third's; merges make each of these a sawtooth
 
 
 def main(rig, minutes):
     daemon, db, folder = latency.start(rig)
-    pids = {"daemon": daemon.process.pid, "engine": engine_pid(daemon)}
+    pids = process_ids(daemon)
     samples, started = [], time.monotonic()
     while time.monotonic() - started < minutes * 60:
         time.sleep(10)

@@ -3,14 +3,14 @@
 import time
 
 from benchmarks import latency
-from benchmarks.rig import LIVE_RATE, cpu_seconds, engine_pid, memory_mb, report
+from benchmarks.rig import LIVE_RATE, cpu_seconds, memory_mb, process_ids, report
 
 SECONDS = 120
 
 
 def run(rig):
     daemon, _, _ = latency.start(rig, LIVE_RATE)
-    pids = {"daemon": daemon.process.pid, "engine": engine_pid(daemon)}
+    pids = process_ids(daemon)
     before = {name: cpu_seconds(pid) for name, pid in pids.items()}
     time.sleep(SECONDS)
     for name, pid in pids.items():

@@ -57,7 +57,7 @@ class Follower:
 
         saved = await self._vitals.persist(TASK, read)
         bookmark = Bookmark(saved.get("start_us", 0), saved.get("quiet_us", 0))
-        return max(saved.get("time_us", 0), saved.get("chunk", 0)), bookmark
+        return positions.reached_us(saved), bookmark
 
     async def run(self, head_us: int) -> None:
         """`head_us` is the archive's newest chunk."""

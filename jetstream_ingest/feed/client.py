@@ -119,9 +119,8 @@ class Feed:
                 keep(frame)
             else:
                 self._intake.skip(frame)
-            if (
-                size := size + len(frame)
-            ) > 2 * BATCH_BYTES:  # a batch of zstd frames can unpack to far more than it was
+            size += len(frame)
+            if size > 2 * BATCH_BYTES:  # a batch of zstd frames can unpack to far more than it was
                 await self.hand_over()
                 size = 0
         await self.hand_over()

@@ -71,7 +71,7 @@ async def _warehouse(warehouse: Warehouse) -> dict[str, Any]:
         "ORDER BY started_at DESC LIMIT 1 BY job = 'flush', name"
     )
     return {
-        **_position(max(saved.get("chunk", 0), saved.get("time_us", 0))),
+        **_position(positions.reached_us(saved)),
         "rows": {layer: await warehouse.value(f"SELECT count() FROM {table}") for layer, table in layers.items()},
         "dirty_windows": sum(unflushed),
         "dead_letters": dict.fromkeys(DEAD_LETTER_REASONS, 0) | {row["reason"]: row["events"] for row in counts},

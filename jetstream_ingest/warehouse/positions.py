@@ -1,6 +1,6 @@
 """How much of the feed the warehouse has: how far it is loaded, and what is missing before that."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from jetstream_ingest.batch import Gap
 from jetstream_ingest.warehouse import ledger
@@ -10,6 +10,11 @@ from jetstream_ingest.warehouse.client import Warehouse
 async def load(warehouse: Warehouse) -> dict[str, int]:
     """How far bronze has been loaded, by kind of position."""
     return {key: int(saved.value) for key, saved in (await ledger.load(warehouse, "position", "bronze")).items()}
+
+
+def reached_us(saved: Mapping[str, int]) -> int:
+    """The furthest of the positions from `load`: a chunk's name, or a `time_us` from a run with no archive."""
+    return max(saved.get("chunk", 0), saved.get("time_us", 0))
 
 
 async def save(warehouse: Warehouse, **times_us: int) -> None:
@@ -25,8 +30,6 @@ async def gaps(warehouse: Warehouse) -> list[Gap]:
 
 
 async def save_gaps(warehouse: Warehouse, new: Iterable[Gap]) -> None:
-    rows = [
-        "	".join((ledger.timestamp(gap.from_us), ledger.timestamp(gap.to_us), gap.reason)).encode() for gap in new
-    ]
+    rows = ["\t".join((ledger.timestamp(gap.from_us), ledger.timestamp(gap.to_us), gap.reason)).encode() for gap in new]
     if rows:
         await warehouse.insert("feed_gaps", "TSV", rows)
