@@ -20,7 +20,7 @@ lint: $(VENV)/installed-dev
 	$(BIN)/lint-imports
 
 chaos: $(VENV)/installed-dev
-	CHAOS_KILLS=$${CHAOS_KILLS:-200} $(BIN)/pytest -s --timeout 7200 tests/test_chaos.py
+	CHAOS_KILLS=$${CHAOS_KILLS:-200} $(BIN)/pytest -s --timeout 7200 tests/process/test_chaos.py
 
 bench: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)

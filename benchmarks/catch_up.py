@@ -6,7 +6,7 @@ The clock runs from the daemon's start until gold and every mart hold all of the
 import time
 
 from benchmarks.rig import LIVE_RATE, cpu_seconds, memory_mb, poll, process_ids, report
-from tests.harness import Database
+from tests.support.harness import Database
 
 CHUNKS = 4
 EVENTS = CHUNKS * 500_000 + 2000  # bad frames do not fill a chunk, and a chunk that is not full waits for its minute

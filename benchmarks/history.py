@@ -9,7 +9,7 @@ from statistics import median
 from benchmarks.rig import START_US, poll, report, seconds
 from jetstream_ingest.simulator.traffic import generate
 from jetstream_ingest.warehouse.flush import dirty_windows
-from tests.harness import in_warehouse
+from tests.support.harness import in_warehouse
 
 DAYS = (10, 100)
 DAY_EVENTS = 20_000

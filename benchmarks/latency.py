@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.rig import report
-from tests.harness import Database, wait_for
+from tests.support.harness import Database, wait_for
 
 RATE = 2000
 SECONDS = 190

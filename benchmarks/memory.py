@@ -1,7 +1,7 @@
 """The daemon's peak memory, without the engine, at 500,000-event chunks. catch_up gives it with everything on."""
 
 from benchmarks.rig import memory_mb, poll, report
-from tests.gcs_server import GcsServer
+from tests.support.gcs_server import GcsServer
 
 EVENTS = 500_000
 DOWN = "http://127.0.0.1:1"

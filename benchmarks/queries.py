@@ -10,10 +10,10 @@ from statistics import median
 from string import Template
 
 from benchmarks.rig import LIVE_RATE, START_US, poll, report, seconds
+from jetstream_ingest.clickhouse.client import JSON_SETTINGS
 from jetstream_ingest.marts.named import named_queries
 from jetstream_ingest.simulator.traffic import generate
-from jetstream_ingest.warehouse.client import JSON_SETTINGS
-from tests.harness import Database
+from tests.support.harness import Database
 
 EVENTS = 10_000_000
 WRITERS = 2

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from jetstream_ingest.simulator.traffic import generate
-from tests.harness import COMMAND, Daemon, Database, start_engine
+from tests.support.harness import COMMAND, Daemon, Database, start_engine
 
 START_US = 1_783_123_200_000_000  # a midnight, UTC
 LIVE_RATE = 400

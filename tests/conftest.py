@@ -6,9 +6,9 @@ import uuid
 
 import pytest
 
-pytest.register_assert_rewrite("tests.harness", "tests.mart_model")
+pytest.register_assert_rewrite("tests.support.harness", "tests.support.mart_model")
 
-from tests.harness import Daemon, Database, start_engine  # noqa: E402 - must follow the line above
+from tests.support.harness import Daemon, Database, start_engine  # noqa: E402 - must follow the line above
 
 SERVER = os.environ.get("JETSTREAM_TEST_CLICKHOUSE")
 """The URL of a ClickHouse server to test against, in place of the embedded engine."""

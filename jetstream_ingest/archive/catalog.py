@@ -16,8 +16,8 @@ from typing import NamedTuple
 import orjson
 
 from jetstream_ingest.archive.chunk import Spool, chunk_name, time_in_name
-from jetstream_ingest.archive.folder import FolderStore
-from jetstream_ingest.archive.store import Store
+from jetstream_ingest.archive.stores.base import Store
+from jetstream_ingest.archive.stores.folder import FolderStore
 from jetstream_ingest.batch import Bookmark, Gap
 from jetstream_ingest.clock import CLOCK_SKEW_US, EARLIEST_US, LATEST_US, SECOND
 
@@ -36,7 +36,7 @@ class Entry(NamedTuple):
 def open_store(location: str) -> Store:
     if not location.startswith("gs://"):
         return FolderStore(Path(location))
-    from jetstream_ingest.archive.gcs import GcsStore  # Google's client is slow to import, and large
+    from jetstream_ingest.archive.stores.gcs import GcsStore  # Google's client is slow to import, and large
 
     return GcsStore(location)
 

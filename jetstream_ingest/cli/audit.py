@@ -8,9 +8,9 @@ from jetstream_ingest.cli.options import prepared, with_settings, with_span
 from jetstream_ingest.cli.output import print_table, progress, say
 from jetstream_ingest.clock import LATEST_US, iso
 from jetstream_ingest.errors import ConfigError, IngestError
+from jetstream_ingest.operations.audit import Report
+from jetstream_ingest.operations.audit import audit as run_audit
 from jetstream_ingest.settings import Settings
-from jetstream_ingest.upkeep.audit import Report
-from jetstream_ingest.upkeep.audit import audit as run_audit
 
 
 @click.command()

@@ -9,12 +9,12 @@ from jetstream_ingest import logs
 from jetstream_ingest.archive.catalog import Archive
 from jetstream_ingest.cli.output import print_table, progress, say
 from jetstream_ingest.cli.query import show
+from jetstream_ingest.clickhouse.client import ClickHouse
 from jetstream_ingest.daemon.rehearsal import HOURS, rehearse
 from jetstream_ingest.errors import IngestError
 from jetstream_ingest.marts.named import named_queries
+from jetstream_ingest.operations.status import status
 from jetstream_ingest.settings import Settings
-from jetstream_ingest.upkeep.status import status
-from jetstream_ingest.warehouse.client import Warehouse
 
 _EVENTS = 24_000
 _QUERIES = ("top_event_types", "when_people_use_bluesky", "most_used_languages", "most_liked_users", "most_liked_posts")
@@ -47,7 +47,7 @@ async def _demo(folder: Path) -> None:
         chunk_seconds=3,
     )
     say(f"Running the daemon on {HOURS} hours of simulated Bluesky traffic, with copies and bad events mixed in.")
-    async with Warehouse(settings) as warehouse:
+    async with ClickHouse(settings) as warehouse:
         with progress() as bar:
             task = bar.add_task("Ingesting", total=_EVENTS)
             await rehearse(warehouse, _EVENTS, lambda frames: bar.update(task, completed=frames))

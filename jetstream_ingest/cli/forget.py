@@ -8,9 +8,9 @@ from jetstream_ingest.cli.output import report_marts, say
 from jetstream_ingest.marts import tables
 from jetstream_ingest.marts.registry import Registry
 from jetstream_ingest.marts.runner import Runner
+from jetstream_ingest.operations.forget import erase
+from jetstream_ingest.operations.prepare import note_forgotten
 from jetstream_ingest.settings import DID, Settings
-from jetstream_ingest.upkeep.forget import erase
-from jetstream_ingest.upkeep.prepare import note_forgotten
 from jetstream_ingest.warehouse.loader import digest
 
 

@@ -8,9 +8,9 @@ import click
 from jetstream_ingest.cli.options import prepared, with_settings, with_span
 from jetstream_ingest.cli.output import progress, say
 from jetstream_ingest.errors import IngestError, Unavailable
+from jetstream_ingest.operations.load import Source, archives_among, find_sources
+from jetstream_ingest.operations.replay import Loaded, load_file
 from jetstream_ingest.settings import Settings
-from jetstream_ingest.upkeep.load import Source, archives_among, find_sources
-from jetstream_ingest.upkeep.replay import Loaded, load_file
 from jetstream_ingest.warehouse.loader import Loader
 
 

@@ -12,13 +12,13 @@ import uvloop
 
 from jetstream_ingest import logs
 from jetstream_ingest.archive.catalog import Archive
+from jetstream_ingest.clickhouse.client import ClickHouse
 from jetstream_ingest.clock import LATEST_US, now_us, parse_time
 from jetstream_ingest.configuration import load_settings
 from jetstream_ingest.errors import ConfigError
 from jetstream_ingest.marts.registry import Registry
+from jetstream_ingest.operations.prepare import prepare
 from jetstream_ingest.settings import Settings
-from jetstream_ingest.upkeep.prepare import prepare
-from jetstream_ingest.warehouse.client import Warehouse
 
 Command = Callable[..., Any]
 _EVERYDAY = ("archive", "clickhouse", "database", "marts_dir")
@@ -87,16 +87,16 @@ def archive_of(settings: Settings) -> Archive | None:
     return Archive(settings.archive) if settings.has_archive else None
 
 
-def warehouse_of(settings: Settings) -> Warehouse:
+def warehouse_of(settings: Settings) -> ClickHouse:
     if not settings.has_warehouse:
         raise ConfigError("clickhouse: this command needs a warehouse. Give a URL or a folder, not none")
-    return Warehouse(settings)
+    return ClickHouse(settings)
 
 
 @asynccontextmanager
 async def prepared(
     settings: Settings, registry: Registry | None = None, *archives: Archive
-) -> AsyncIterator[Warehouse]:
+) -> AsyncIterator[ClickHouse]:
     """The warehouse, migrated and told what the archives remember."""
     registry = registry or Registry(settings)
     async with warehouse_of(settings) as warehouse:

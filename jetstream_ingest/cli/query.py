@@ -7,11 +7,11 @@ import click
 
 from jetstream_ingest.cli.options import warehouse_of, with_settings
 from jetstream_ingest.cli.output import print_table
+from jetstream_ingest.clickhouse.client import ClickHouse, ClickHouseError
 from jetstream_ingest.errors import IngestError, printable
 from jetstream_ingest.marts.named import DEFAULTS, named_queries
 from jetstream_ingest.settings import Settings
 from jetstream_ingest.warehouse import schema
-from jetstream_ingest.warehouse.client import ClickHouseError, Warehouse
 
 _UNKNOWN_TABLE = 60
 _TABLE_FORMAT = "JSONCompact"
@@ -61,7 +61,7 @@ def _named(name: str, values: dict[str, str]) -> tuple[str, dict[str, str]]:
 
 
 async def show(
-    warehouse: Warehouse, sql: str, values: dict[str, str], form: str | None = None, title: str = ""
+    warehouse: ClickHouse, sql: str, values: dict[str, str], form: str | None = None, title: str = ""
 ) -> None:
     ours = await schema.tables(warehouse)
     exact = {} if form else _EXACT

@@ -7,9 +7,9 @@ import orjson
 
 from jetstream_ingest.cli.options import archive_of, with_settings
 from jetstream_ingest.cli.output import say
+from jetstream_ingest.clickhouse.client import ClickHouse
+from jetstream_ingest.operations.status import status as read_status
 from jetstream_ingest.settings import Settings
-from jetstream_ingest.upkeep.status import status as read_status
-from jetstream_ingest.warehouse.client import Warehouse
 
 
 @click.command()
@@ -17,7 +17,7 @@ from jetstream_ingest.warehouse.client import Warehouse
 @with_settings()
 async def status(settings: Settings, as_json: bool) -> None:
     """Show where each layer stands. Exits 1 if one cannot be read, or the schema has drifted."""
-    async with Warehouse(settings) if settings.has_warehouse else nullcontext() as warehouse:
+    async with ClickHouse(settings) if settings.has_warehouse else nullcontext() as warehouse:
         report = await read_status(archive_of(settings), warehouse)
     if as_json:
         click.echo(orjson.dumps(report, option=orjson.OPT_INDENT_2))

@@ -10,7 +10,7 @@ from typing import TypeVar
 from jetstream_ingest import metrics
 from jetstream_ingest.archive.catalog import Archive
 from jetstream_ingest.archive.chunk import Spool, chunk_name, next_time
-from jetstream_ingest.archive.store import Lease, NameTaken
+from jetstream_ingest.archive.stores.base import Lease, NameTaken
 from jetstream_ingest.batch import Batch, Bookmark, Gap
 from jetstream_ingest.clock import now_us
 from jetstream_ingest.daemon.lane import Lane, Sealed

@@ -7,16 +7,16 @@ from itertools import islice
 from jetstream_ingest import metrics
 from jetstream_ingest.archive.catalog import Archive
 from jetstream_ingest.batch import Batch, Bookmark, Gap
+from jetstream_ingest.clickhouse.client import ClickHouse
 from jetstream_ingest.daemon.lane import Lane, Sealed
 from jetstream_ingest.daemon.tasks import until
 from jetstream_ingest.daemon.vitals import Vitals
 from jetstream_ingest.errors import Unavailable
 from jetstream_ingest.logs import log
 from jetstream_ingest.marts.registry import Registry
-from jetstream_ingest.upkeep.prepare import prepare
-from jetstream_ingest.upkeep.replay import load_entry
+from jetstream_ingest.operations.prepare import prepare
+from jetstream_ingest.operations.replay import load_entry
 from jetstream_ingest.warehouse import positions, s3queue
-from jetstream_ingest.warehouse.client import Warehouse
 from jetstream_ingest.warehouse.loader import INSERT_BYTES, Loader
 from jetstream_ingest.warehouse.schema import Drifted
 
@@ -33,7 +33,7 @@ def report_gap(gap: Gap) -> None:
 
 class Follower:
     def __init__(
-        self, warehouse: Warehouse, registry: Registry, archive: Archive | None, lane: Lane, vitals: Vitals
+        self, warehouse: ClickHouse, registry: Registry, archive: Archive | None, lane: Lane, vitals: Vitals
     ) -> None:
         self.ready = asyncio.Event()
         """Set while the schema is in place and the last attempt worked."""

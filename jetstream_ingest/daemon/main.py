@@ -8,8 +8,9 @@ from functools import partial
 
 from jetstream_ingest import __version__, metrics
 from jetstream_ingest.archive.catalog import Archive
-from jetstream_ingest.archive.store import Lease, LeaseLost
-from jetstream_ingest.daemon import endpoints, systemd
+from jetstream_ingest.archive.stores.base import Lease, LeaseLost
+from jetstream_ingest.clickhouse.client import ClickHouse
+from jetstream_ingest.daemon import systemd
 from jetstream_ingest.daemon.pipeline import DRAIN_SECONDS, Pipeline
 from jetstream_ingest.daemon.tasks import first_of, until
 from jetstream_ingest.daemon.vitals import Vitals
@@ -17,7 +18,7 @@ from jetstream_ingest.errors import Unavailable
 from jetstream_ingest.logs import log
 from jetstream_ingest.marts.registry import Registry
 from jetstream_ingest.settings import Settings
-from jetstream_ingest.warehouse.client import Warehouse
+from jetstream_ingest.web import endpoints
 
 _STANDBY_POLL_SECONDS = 0.5
 
@@ -56,13 +57,13 @@ class Daemon:
         settings = self._settings
         log.info("Starting", version=__version__, archive=settings.archive, clickhouse=settings.clickhouse)
         async with AsyncExitStack() as stack:
-            warehouse = await stack.enter_async_context(Warehouse(settings)) if settings.has_warehouse else None
+            warehouse = await stack.enter_async_context(ClickHouse(settings)) if settings.has_warehouse else None
             await stack.enter_async_context(endpoints.serve(settings, self._vitals, self._archive, warehouse))
             systemd.notify("READY=1")
             await first_of(self._serve_terms(warehouse, stop), systemd.feed_watchdog())
         log.info("Stopped")
 
-    async def _serve_terms(self, warehouse: Warehouse | None, stop: asyncio.Event) -> None:
+    async def _serve_terms(self, warehouse: ClickHouse | None, stop: asyncio.Event) -> None:
         while not stop.is_set():
             lease = self._archive.store.lease(self._settings.lease_seconds) if self._archive else None
             try:
@@ -87,7 +88,7 @@ class Daemon:
             await asyncio.sleep(_STANDBY_POLL_SECONDS)
         return True
 
-    async def _lead(self, lease: Lease | None, warehouse: Warehouse | None, stop: asyncio.Event) -> None:
+    async def _lead(self, lease: Lease | None, warehouse: ClickHouse | None, stop: asyncio.Event) -> None:
         log.info("Leading")
         self._vitals.role = "leader"
         archived = asyncio.Event()

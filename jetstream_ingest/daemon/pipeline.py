@@ -6,8 +6,9 @@ from contextlib import suppress
 
 from jetstream_ingest import metrics
 from jetstream_ingest.archive.catalog import Archive
-from jetstream_ingest.archive.store import Lease
+from jetstream_ingest.archive.stores.base import Lease
 from jetstream_ingest.batch import Batch, Bookmark, Gap
+from jetstream_ingest.clickhouse.client import ClickHouse
 from jetstream_ingest.clock import now_us
 from jetstream_ingest.daemon import archiver, follower
 from jetstream_ingest.daemon.lane import Lane
@@ -19,7 +20,6 @@ from jetstream_ingest.feed.client import Delivery, Feed
 from jetstream_ingest.logs import log
 from jetstream_ingest.marts.registry import Registry
 from jetstream_ingest.settings import Settings
-from jetstream_ingest.warehouse.client import Warehouse
 
 DRAIN_SECONDS = 20  # Kubernetes kills after 30
 
@@ -31,7 +31,7 @@ class Pipeline:
         registry: Registry | None,
         archive: Archive | None,
         lease: Lease | None,
-        warehouse: Warehouse | None,
+        warehouse: ClickHouse | None,
         vitals: Vitals,
     ) -> None:
         self._settings, self._vitals = settings, vitals

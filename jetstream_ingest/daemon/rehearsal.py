@@ -6,21 +6,21 @@ from collections.abc import Callable
 from prometheus_client import REGISTRY
 
 from jetstream_ingest.archive.catalog import Archive
+from jetstream_ingest.clickhouse.client import ClickHouse
 from jetstream_ingest.clock import SECOND, now_us
 from jetstream_ingest.daemon.main import Daemon
 from jetstream_ingest.daemon.tasks import first_of
 from jetstream_ingest.marts.registry import Registry
 from jetstream_ingest.marts.runner import Runner
+from jetstream_ingest.operations.prepare import prepare
 from jetstream_ingest.simulator import server
-from jetstream_ingest.upkeep.prepare import prepare
 from jetstream_ingest.warehouse import positions
-from jetstream_ingest.warehouse.client import Warehouse
 from jetstream_ingest.warehouse.flush import flush
 
 HOURS = 4
 
 
-async def rehearse(warehouse: Warehouse, frames: int, on_progress: Callable[[int], None]) -> None:
+async def rehearse(warehouse: ClickHouse, frames: int, on_progress: Callable[[int], None]) -> None:
     stop, registry = asyncio.Event(), Registry(warehouse.settings)
     archive = Archive(warehouse.settings.archive)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from jetstream_ingest import metrics
 from jetstream_ingest.archive.catalog import Archive
+from jetstream_ingest.clickhouse.client import ClickHouse
 from jetstream_ingest.clock import SECOND, now_us
 from jetstream_ingest.daemon.follower import Follower
 from jetstream_ingest.daemon.vitals import Vitals
@@ -15,10 +16,9 @@ from jetstream_ingest.errors import ConfigError, Unavailable
 from jetstream_ingest.logs import log
 from jetstream_ingest.marts.registry import Registry
 from jetstream_ingest.marts.runner import Outcome, Runner
-from jetstream_ingest.upkeep import forget
-from jetstream_ingest.upkeep.prepare import share_notes
+from jetstream_ingest.operations import forget
+from jetstream_ingest.operations.prepare import share_notes
 from jetstream_ingest.warehouse import flush, parts, retention, s3queue, schema
-from jetstream_ingest.warehouse.client import Warehouse
 
 _WATCH_SECONDS = 5
 _TIDY_SECONDS = 60
@@ -26,7 +26,7 @@ _TIDY_SECONDS = 60
 
 class Scheduler:
     def __init__(
-        self, warehouse: Warehouse, registry: Registry, archive: Archive | None, follower: Follower, vitals: Vitals
+        self, warehouse: ClickHouse, registry: Registry, archive: Archive | None, follower: Follower, vitals: Vitals
     ) -> None:
         self._warehouse, self._archive, self._follower, self._vitals = warehouse, archive, follower, vitals
         self._runner = Runner(warehouse, registry)

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import orjson
 
+from jetstream_ingest.clickhouse.client import ClickHouse, Params, literal
 from jetstream_ingest.clock import DAY, SECOND
 from jetstream_ingest.marts import tables
 from jetstream_ingest.marts.definition import EVENTS, Mart
 from jetstream_ingest.warehouse import ledger, parts
-from jetstream_ingest.warehouse.client import Params, Warehouse, literal
 from jetstream_ingest.warehouse.grouping import groups
 from jetstream_ingest.warehouse.schema import GOLD
 from jetstream_ingest.warehouse.statements import OURS
@@ -27,7 +27,7 @@ class Day(NamedTuple):
     fingerprint: str
 
 
-async def gold_days(warehouse: Warehouse) -> dict[str, Day]:
+async def gold_days(warehouse: ClickHouse) -> dict[str, Day]:
     """Answered by gold's projection, which has a row for each day of each part."""
     rows = await warehouse.rows(
         "SELECT toDate(bluesky_ts) AS date, count() AS events, sum(dedup_hash) AS hashes FROM bluesky GROUP BY date"
@@ -44,7 +44,7 @@ def day_state(generation: str, day: Day | None) -> str:
 
 
 async def build_whole(
-    warehouse: Warehouse, mart: Mart, checksum: str, days: Mapping[str, Day], params: Params, run: ledger.Run
+    warehouse: ClickHouse, mart: Mart, checksum: str, days: Mapping[str, Day], params: Params, run: ledger.Run
 ) -> tables.Built:
     """Fill a new table, and swap it in."""
     label = tables.Built(mart.name, mart.kind, list(mart.reads), checksum, uuid.uuid4().hex[:12])
@@ -74,7 +74,7 @@ async def build_whole(
 
 
 async def replace_days(
-    warehouse: Warehouse, mart: Mart, dirty: Collection[str], days: Mapping[str, Day], run: ledger.Run
+    warehouse: ClickHouse, mart: Mart, dirty: Collection[str], days: Mapping[str, Day], run: ledger.Run
 ) -> None:
     """Recompute some days from gold, and put each in the place of the old one."""
     run.span_us = _span(dirty)
@@ -100,7 +100,7 @@ def new_arrivals(now: Arrivals, seen: Arrivals) -> dict[str, dict[str, parts.Blo
     return {table: {i: b for i, b in blocks.items() if b} for table, blocks in new.items() if any(blocks.values())}
 
 
-async def take_in(warehouse: Warehouse, mart: Mart, new: Mapping[str, Mapping[str, parts.Blocks]]) -> int:
+async def take_in(warehouse: ClickHouse, mart: Mart, new: Mapping[str, Mapping[str, parts.Blocks]]) -> int:
     rows = 0
     for table, blocks in new.items():
         ids = list(blocks)
@@ -127,11 +127,11 @@ def kpi_select(names: list[str]) -> str:
     return f"SELECT hours.hour AS hour{columns} FROM ({hours or no_hours}) AS hours{joins}"
 
 
-async def _insert_days(warehouse: Warehouse, mart: Mart, table: str, days: list[str]) -> int:
+async def _insert_days(warehouse: ClickHouse, mart: Mart, table: str, days: list[str]) -> int:
     return await _insert(warehouse, mart, table, f"{GOLD} PREWHERE toDate(bluesky_ts) IN {literal(days)}")
 
 
-async def _insert(warehouse: Warehouse, mart: Mart, table: str, events: str) -> int:
+async def _insert(warehouse: ClickHouse, mart: Mart, table: str, events: str) -> int:
     return await warehouse.execute(
         f"INSERT INTO `{table}` {mart.select.replace(EVENTS, events)}", optimize_on_insert="0"
     )

@@ -1,12 +1,12 @@
 """Where each mart stands."""
 
+from jetstream_ingest.clickhouse.client import ClickHouse
 from jetstream_ingest.marts import tables
 from jetstream_ingest.marts.registry import Registry
 from jetstream_ingest.marts.retirement import retired
-from jetstream_ingest.warehouse.client import Warehouse
 
 
-async def overview(warehouse: Warehouse, registry: Registry) -> list[tuple[str, ...]]:
+async def overview(warehouse: ClickHouse, registry: Registry) -> list[tuple[str, ...]]:
     """Name, kind, grain, reads, state and last build: of each file, and of each table whose file is gone."""
     built, gone = await tables.built(warehouse), await retired(warehouse, registry)
     rows = await warehouse.rows(

@@ -2,24 +2,24 @@
 
 from collections.abc import Iterable
 
+from jetstream_ingest.clickhouse.client import ClickHouse
 from jetstream_ingest.errors import IngestError
 from jetstream_ingest.marts import tables
 from jetstream_ingest.marts.definition import Mart, tables_of
 from jetstream_ingest.marts.registry import KPI_HOURLY, Registry
 from jetstream_ingest.warehouse import ledger
-from jetstream_ingest.warehouse.client import Warehouse
 
 
-async def retired(warehouse: Warehouse, registry: Registry) -> set[str]:
+async def retired(warehouse: ClickHouse, registry: Registry) -> set[str]:
     saved = await ledger.load(warehouse, "retire", "marts")
     return {mart.name for mart in registry.marts if saved.get(mart.name, ledger.Saved()).value == mart.checksum}
 
 
-async def revive(warehouse: Warehouse, names: Iterable[str]) -> None:
+async def revive(warehouse: ClickHouse, names: Iterable[str]) -> None:
     await ledger.save(warehouse, "retire", "marts", dict.fromkeys(names, ""))
 
 
-async def retire(warehouse: Warehouse, registry: Registry, name: str) -> None:
+async def retire(warehouse: ClickHouse, registry: Registry, name: str) -> None:
     """Drop a mart's tables. Its file may be gone already."""
     mart, built, away = registry.get(name), await tables.built(warehouse), await retired(warehouse, registry)
     known = mart or built.get(name)

@@ -9,12 +9,12 @@ import orjson
 
 from jetstream_ingest import metrics
 from jetstream_ingest.backoff import backoff
+from jetstream_ingest.clickhouse.client import ClickHouse, ClickHouseError
 from jetstream_ingest.clock import DAY, HOUR, iso, now_us
 from jetstream_ingest.marts import builds, retirement, tables
 from jetstream_ingest.marts.definition import Mart, fingerprint, tables_of
 from jetstream_ingest.marts.registry import KPI_HOURLY, Registry
 from jetstream_ingest.warehouse import ledger, parts
-from jetstream_ingest.warehouse.client import ClickHouseError, Warehouse
 from jetstream_ingest.warehouse.schema import DEAD_LETTERS, SILVER, skipped_paths
 
 
@@ -38,7 +38,7 @@ class _Round:
 
 
 class Runner:
-    def __init__(self, warehouse: Warehouse, registry: Registry) -> None:
+    def __init__(self, warehouse: ClickHouse, registry: Registry) -> None:
         self._warehouse, self._registry = warehouse, registry
 
     async def refresh(

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import orjson
 
+from jetstream_ingest.clickhouse.client import ClickHouse, ClickHouseError, Params, literal
 from jetstream_ingest.errors import Unavailable
 from jetstream_ingest.marts.definition import Mart, tables_of
 from jetstream_ingest.warehouse import schema
-from jetstream_ingest.warehouse.client import ClickHouseError, Params, Warehouse, literal
 from jetstream_ingest.warehouse.statements import DURABLE, OURS, engine
 
 _STAGE = "_stage_"
@@ -37,7 +37,7 @@ class Superseded(Unavailable):
     """Another process started to build the same mart."""
 
 
-async def built(warehouse: Warehouse) -> dict[str, Built]:
+async def built(warehouse: ClickHouse) -> dict[str, Built]:
     """The marts whose tables all exist, and come from the same build."""
     comments = await schema.tables(warehouse)
     found = (Built(**orjson.loads(text.removeprefix(_MARK))) for text in comments.values() if text.startswith(_MARK))
@@ -48,7 +48,7 @@ async def built(warehouse: Warehouse) -> dict[str, Built]:
     }
 
 
-async def definition(warehouse: Warehouse, mart: Mart, select: str, params: Params) -> str:
+async def definition(warehouse: ClickHouse, mart: Mart, select: str, params: Params) -> str:
     """The columns and the engine of a table for what `select` returns."""
     described = await warehouse.output(f"DESCRIBE ({select})", params, form="JSONCompactEachRow")
     columns = dict(orjson.loads(line)[:2] for line in described.splitlines())
@@ -73,7 +73,7 @@ async def definition(warehouse: Warehouse, mart: Mart, select: str, params: Para
 
 
 @asynccontextmanager
-async def stage(warehouse: Warehouse, table: str, shape: str) -> AsyncIterator[str]:
+async def stage(warehouse: ClickHouse, table: str, shape: str) -> AsyncIterator[str]:
     """An empty table for one build.
 
     Making it drops every other stage of the same table. That clears up after crashes, and it fences: a build that
@@ -93,20 +93,20 @@ async def stage(warehouse: Warehouse, table: str, shape: str) -> AsyncIterator[s
     await drop(warehouse, name)
 
 
-async def drop_stages(warehouse: Warehouse, table: str = "", keep: str = "") -> None:
+async def drop_stages(warehouse: ClickHouse, table: str = "", keep: str = "") -> None:
     """Those of one table, or all. A build whose stage is gone starts again."""
     for name in await schema.tables(warehouse):
         if name.startswith(_STAGE) and table in ("", name[len(_STAGE) + 13 :]) and name != keep:
             await drop(warehouse, name)
 
 
-async def publish(warehouse: Warehouse, staged: str, table: str) -> None:
+async def publish(warehouse: ClickHouse, staged: str, table: str) -> None:
     if table in await schema.tables(warehouse):
         await warehouse.execute(f"EXCHANGE TABLES `{staged}` AND `{table}`")
     else:
         await warehouse.execute(f"RENAME TABLE `{staged}` TO `{table}`")
 
 
-async def drop(warehouse: Warehouse, table: str) -> None:
+async def drop(warehouse: ClickHouse, table: str) -> None:
     # Not SYNC, which would wait for whoever still reads it.
     await warehouse.execute(f"DROP TABLE IF EXISTS `{table}`", max_table_size_to_drop="0")

@@ -1,1 +1,1 @@
-"""ClickHouse: the client, the embedded engine, the schema, and the way from bronze to gold."""
+"""Our tables: the schema, job state, the run log, the ways into bronze, the flush and retention."""

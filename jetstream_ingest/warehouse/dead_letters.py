@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from jetstream_ingest.clickhouse.client import ClickHouse
 from jetstream_ingest.warehouse import ledger
-from jetstream_ingest.warehouse.client import Warehouse
 
 REDRIVABLE = ("late", "backdated", "future")
 _CHOSEN = (
@@ -14,7 +14,7 @@ _CHOSEN = (
 class Selection:
     """The dead letters with one of some reasons, delivered within a range of `time_us`."""
 
-    def __init__(self, warehouse: Warehouse, reasons: list[str], from_us: int, to_us: int) -> None:
+    def __init__(self, warehouse: ClickHouse, reasons: list[str], from_us: int, to_us: int) -> None:
         self._warehouse = warehouse
         self._params = {"reasons": reasons, "from_us": from_us, "to_us": to_us}
 

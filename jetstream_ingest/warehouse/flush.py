@@ -5,8 +5,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from jetstream_ingest import metrics
+from jetstream_ingest.clickhouse.client import ClickHouse, ClickHouseError, literal
 from jetstream_ingest.warehouse import ledger, parts
-from jetstream_ingest.warehouse.client import ClickHouseError, Warehouse, literal
 from jetstream_ingest.warehouse.grouping import groups
 from jetstream_ingest.warehouse.schema import DEAD_LETTERS, SILVER
 from jetstream_ingest.warehouse.statements import statements
@@ -30,24 +30,24 @@ class Window(NamedTuple):
         return parts.unseen(self.partition.state, self.flushed.value)
 
 
-async def windows(warehouse: Warehouse, table: str) -> list[Window]:
+async def windows(warehouse: ClickHouse, table: str) -> list[Window]:
     found = [partition for partition in await parts.partitions(warehouse, table) if partition.for_gold]
     flushed = await ledger.load(warehouse, "flush", table, [partition.id for partition in found]) if found else {}
     return [Window(partition, flushed.get(partition.id, ledger.Saved())) for partition in found]
 
 
-async def dirty_windows(warehouse: Warehouse) -> list[Window]:
+async def dirty_windows(warehouse: ClickHouse) -> list[Window]:
     return [window for table in (SILVER, DEAD_LETTERS) for window in await windows(warehouse, table) if window.dirty]
 
 
-async def unflushed(warehouse: Warehouse, table: str) -> str:
+async def unflushed(warehouse: ClickHouse, table: str) -> str:
     """SQL for the rows of `table` that no flush has seen. A merge makes a window dirty, but adds no such row."""
     dirty = [window for window in await windows(warehouse, table) if window.dirty]
     never_flushed = [window.partition.id for window in dirty if not window.flushed.value]
     return parts.condition({w.partition.id: w.new_blocks for w in dirty if w.flushed.value}, never_flushed)
 
 
-async def flush(warehouse: Warehouse) -> int:
+async def flush(warehouse: ClickHouse) -> int:
     """Flush every dirty window, and return the rows that gold gained. One that fails does not hold up the rest."""
     rows, failure = 0, None
     with metrics.flush.measure():
@@ -69,7 +69,7 @@ def _groups(dirty: list[Window]) -> Iterator[list[Window]]:
         yield from groups(same_table, lambda window: window.partition.rows, _MAX_ROWS)
 
 
-async def _flush(warehouse: Warehouse, group: list[Window]) -> int:
+async def _flush(warehouse: ClickHouse, group: list[Window]) -> int:
     table = group[0].partition.table
     if table == SILVER:
         ids = [window.partition.id for window in group]

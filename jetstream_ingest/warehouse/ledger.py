@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import orjson
 
+from jetstream_ingest.clickhouse.client import ClickHouse
 from jetstream_ingest.clock import now_us, to_datetime
 from jetstream_ingest.errors import IngestError, Unavailable
-from jetstream_ingest.warehouse.client import Warehouse
 
 
 @dataclass
@@ -32,7 +32,7 @@ def timestamp(time_us: int) -> str:
 
 
 @asynccontextmanager
-async def recorded(warehouse: Warehouse, job: str, name: str) -> AsyncIterator[Run]:
+async def recorded(warehouse: ClickHouse, job: str, name: str) -> AsyncIterator[Run]:
     """Write a row to `etl_runs` when the block ends, well or badly."""
     run, started_us, started = Run(), now_us(), time.monotonic()
 
@@ -60,7 +60,7 @@ async def recorded(warehouse: Warehouse, job: str, name: str) -> AsyncIterator[R
     await write("")
 
 
-async def load(warehouse: Warehouse, job: str, name: str, keys: Collection[str] | None = None) -> dict[str, Saved]:
+async def load(warehouse: ClickHouse, job: str, name: str, keys: Collection[str] | None = None) -> dict[str, Saved]:
     """A job's state, or its part from the least of `keys` on: old keys pile up, and are never asked for again."""
     rows = await warehouse.rows(
         "SELECT key, value, toUnixTimestamp64Micro(updated_at) AS at_us FROM etl_state FINAL "
@@ -70,7 +70,7 @@ async def load(warehouse: Warehouse, job: str, name: str, keys: Collection[str] 
     return {row["key"]: Saved(row["value"], row["at_us"]) for row in rows}
 
 
-async def save(warehouse: Warehouse, job: str, name: str, state: Mapping[str, object]) -> None:
+async def save(warehouse: ClickHouse, job: str, name: str, state: Mapping[str, object]) -> None:
     """Change a job's state without a run. An empty value removes its key."""
     rows = (orjson.dumps({"job": job, "name": name, "key": key, "value": str(value)}) for key, value in state.items())
     await warehouse.insert("etl_state (job, name, key, value)", "JSONEachRow", list(rows))

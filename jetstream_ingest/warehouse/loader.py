@@ -9,8 +9,8 @@ import orjson
 
 from jetstream_ingest import metrics
 from jetstream_ingest.batch import Batch, Invalid
+from jetstream_ingest.clickhouse.client import ClickHouse, ClickHouseError, tsv
 from jetstream_ingest.clock import now_us
-from jetstream_ingest.warehouse.client import ClickHouseError, Warehouse, tsv
 from jetstream_ingest.warehouse.ledger import timestamp
 from jetstream_ingest.warehouse.schema import BRONZE, skipped_paths
 from jetstream_ingest.warehouse.statements import json_type
@@ -33,7 +33,7 @@ def digest(did: str) -> str:
     return hashlib.sha256(did.encode()).hexdigest()
 
 
-async def forgotten(warehouse: Warehouse) -> set[str]:
+async def forgotten(warehouse: ClickHouse) -> set[str]:
     return set(await warehouse.value("SELECT groupArray(did_sha256) FROM forgotten_accounts"))
 
 
@@ -47,7 +47,7 @@ def _too_deep(frames: list[bytes]) -> dict[bytes, str]:
 
 
 class Loader:
-    def __init__(self, warehouse: Warehouse, bronze: str = BRONZE, unparsed: str = "bluesky_unparsed") -> None:
+    def __init__(self, warehouse: ClickHouse, bronze: str = BRONZE, unparsed: str = "bluesky_unparsed") -> None:
         self._warehouse, self._bronze, self._unparsed = warehouse, bronze, unparsed
         self._forgotten: set[str] = set()
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from jetstream_ingest.warehouse.client import Warehouse, literal
+from jetstream_ingest.clickhouse.client import ClickHouse, literal
 from jetstream_ingest.warehouse.schema import DEAD_LETTERS
 
 Blocks = list[tuple[int, int]]
@@ -33,7 +33,7 @@ class Partition(NamedTuple):
         return [part.partition(":")[0] for part in self.state.split()]
 
 
-async def partitions(warehouse: Warehouse, table: str) -> list[Partition]:
+async def partitions(warehouse: ClickHouse, table: str) -> list[Partition]:
     rows = await warehouse.rows(
         "SELECT partition_id, name, hash_of_all_files, rows, hostName() AS host FROM system.parts "
         f"WHERE database = currentDatabase() AND table = '{table}' AND active ORDER BY partition_id, name"

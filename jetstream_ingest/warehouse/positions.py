@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping
 
 from jetstream_ingest.batch import Gap
+from jetstream_ingest.clickhouse.client import ClickHouse
 from jetstream_ingest.warehouse import ledger
-from jetstream_ingest.warehouse.client import Warehouse
 
 
-async def load(warehouse: Warehouse) -> dict[str, int]:
+async def load(warehouse: ClickHouse) -> dict[str, int]:
     """How far bronze has been loaded, by kind of position."""
     return {key: int(saved.value) for key, saved in (await ledger.load(warehouse, "position", "bronze")).items()}
 
@@ -17,11 +17,11 @@ def reached_us(saved: Mapping[str, int]) -> int:
     return max(saved.get("chunk", 0), saved.get("time_us", 0))
 
 
-async def save(warehouse: Warehouse, **times_us: int) -> None:
+async def save(warehouse: ClickHouse, **times_us: int) -> None:
     await ledger.save(warehouse, "position", "bronze", times_us)
 
 
-async def gaps(warehouse: Warehouse) -> list[Gap]:
+async def gaps(warehouse: ClickHouse) -> list[Gap]:
     rows = await warehouse.rows(
         "SELECT toUnixTimestamp64Micro(from_ts) AS from_us, toUnixTimestamp64Micro(to_ts) AS to_us, reason "
         "FROM feed_gaps FINAL ORDER BY from_ts"
@@ -29,7 +29,7 @@ async def gaps(warehouse: Warehouse) -> list[Gap]:
     return [Gap(**row) for row in rows]
 
 
-async def save_gaps(warehouse: Warehouse, new: Iterable[Gap]) -> None:
+async def save_gaps(warehouse: ClickHouse, new: Iterable[Gap]) -> None:
     rows = ["\t".join((ledger.timestamp(gap.from_us), ledger.timestamp(gap.to_us), gap.reason)).encode() for gap in new]
     if rows:
         await warehouse.insert("feed_gaps", "TSV", rows)

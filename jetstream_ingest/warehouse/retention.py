@@ -2,16 +2,16 @@
 
 from datetime import UTC, datetime
 
+from jetstream_ingest.clickhouse.client import ClickHouse, ClickHouseError
 from jetstream_ingest.clock import DAY, SECOND
 from jetstream_ingest.warehouse import ledger, parts
-from jetstream_ingest.warehouse.client import ClickHouseError, Warehouse
 from jetstream_ingest.warehouse.flush import windows
 from jetstream_ingest.warehouse.schema import BRONZE, DEAD_LETTERS, SILVER
 
 _NO_SUCH_PART = 232
 
 
-async def expire(warehouse: Warehouse, now_us: int) -> None:
+async def expire(warehouse: ClickHouse, now_us: int) -> None:
     def outlived(partition: parts.Partition, days: float) -> bool:
         loaded = datetime.strptime(partition.id[-8:], "%Y%m%d").replace(tzinfo=UTC)
         return days > 0 and loaded.timestamp() * SECOND + (1 + days) * DAY <= now_us
@@ -26,12 +26,12 @@ async def expire(warehouse: Warehouse, now_us: int) -> None:
         await _drop(warehouse, partition)
 
 
-async def dead_letters_expired_until(warehouse: Warehouse) -> int:
+async def dead_letters_expired_until(warehouse: ClickHouse) -> int:
     """The latest `time_us` of any dead letter that retention has dropped."""
     return int((await ledger.load(warehouse, "retention", DEAD_LETTERS)).get("until_us", ledger.Saved("0")).value)
 
 
-async def _drop(warehouse: Warehouse, partition: parts.Partition) -> None:
+async def _drop(warehouse: ClickHouse, partition: parts.Partition) -> None:
     table = partition.table
     # Audits and live marts must know what went, so that is written first.
     if table == DEAD_LETTERS and not partition.for_gold:

@@ -3,11 +3,11 @@
 import hashlib
 from typing import NamedTuple
 
+from jetstream_ingest.clickhouse.client import JSON_SETTINGS, ClickHouse, ClickHouseError, literal
 from jetstream_ingest.clock import EARLIEST_US, LATEST_US
 from jetstream_ingest.errors import IngestError
 from jetstream_ingest.settings import Settings
 from jetstream_ingest.warehouse import schema
-from jetstream_ingest.warehouse.client import JSON_SETTINGS, ClickHouseError, Warehouse, literal
 from jetstream_ingest.warehouse.loader import MAX_DEPTH
 from jetstream_ingest.warehouse.statements import OURS, json_type, statements
 
@@ -72,7 +72,7 @@ def _names(settings: Settings, skipped_paths: list[str]) -> dict[str, str]:
     return queue | views | {name: hashlib.sha256(repr(of).encode()).hexdigest()[:12] for name, of in checksums.items()}
 
 
-async def reconcile(warehouse: Warehouse) -> None:
+async def reconcile(warehouse: ClickHouse) -> None:
     """Create the queue, replace what the settings have outdated, or remove it in direct mode."""
     settings, existing = warehouse.settings, await schema.tables(warehouse)
     if settings.load_mode != "s3queue":
@@ -96,12 +96,12 @@ async def reconcile(warehouse: Warehouse) -> None:
             raise
 
 
-async def _drop(warehouse: Warehouse, names: list[str]) -> None:
+async def _drop(warehouse: ClickHouse, names: list[str]) -> None:
     for name in names:
         await warehouse.execute(f"DROP TABLE IF EXISTS {name} SYNC")
 
 
-async def health(warehouse: Warehouse) -> Health:
+async def health(warehouse: ClickHouse) -> Health:
     """Read from system tables and bronze only: a SELECT on the queue itself would consume it."""
     settings = warehouse.settings
     try:

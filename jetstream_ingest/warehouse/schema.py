@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import orjson
 
+from jetstream_ingest.clickhouse.client import ClickHouse, literal
 from jetstream_ingest.errors import IngestError, Unavailable
 from jetstream_ingest.logs import log
 from jetstream_ingest.settings import Settings
-from jetstream_ingest.warehouse.client import Warehouse, literal
 from jetstream_ingest.warehouse.statements import OURS, SQL, json_type, statements
 
 BRONZE, SILVER, DEAD_LETTERS, GOLD = "bluesky_raw", "bluesky_dedup", "bluesky_dlq", "bluesky"
@@ -52,14 +52,14 @@ def core_tables(settings: Settings) -> set[str]:
     return set(re.findall(r"(?:TABLE|VIEW) IF NOT EXISTS (\w+)", sql))
 
 
-async def tables(warehouse: Warehouse) -> dict[str, str]:
+async def tables(warehouse: ClickHouse) -> dict[str, str]:
     """Each table of the database, with its comment. Empty if there is no such database."""
     sql = "SELECT name, comment FROM system.tables WHERE database = {database:String}"
     rows = await warehouse.rows(sql, {"database": warehouse.settings.database}, database="system")
     return {row["name"]: row["comment"] for row in rows}
 
 
-async def pending(warehouse: Warehouse, also_ours: Collection[str] = ()) -> list[Migration]:
+async def pending(warehouse: ClickHouse, also_ours: Collection[str] = ()) -> list[Migration]:
     """The migrations still to apply. Changes nothing, and refuses a database that must be left alone."""
     settings, existing = warehouse.settings, await tables(warehouse)
     wanted = core_tables(settings) | set(also_ours)
@@ -78,7 +78,7 @@ async def pending(warehouse: Warehouse, also_ours: Collection[str] = ()) -> list
     return [step for step in known if step.version > applied]
 
 
-async def migrate(warehouse: Warehouse, also_ours: Collection[str] = ()) -> list[Migration]:
+async def migrate(warehouse: ClickHouse, also_ours: Collection[str] = ()) -> list[Migration]:
     """Bring the schema up to date. Every statement can be repeated, so a crash or a second migrator does no harm."""
     steps = await pending(warehouse, also_ours)
     if steps:
@@ -97,7 +97,7 @@ async def migrate(warehouse: Warehouse, also_ours: Collection[str] = ()) -> list
     return steps
 
 
-async def drift(warehouse: Warehouse) -> list[str]:
+async def drift(warehouse: ClickHouse) -> list[str]:
     """Our tables and columns that are no longer as the last migration left them. Added ones are the user's affair."""
     left: dict[str, str] = await warehouse.value(f"SELECT argMax(columns, version) FROM {_LEDGER}")
     found = await _columns(warehouse)
@@ -113,7 +113,7 @@ async def drift(warehouse: Warehouse) -> list[str]:
     return sorted(changes)
 
 
-async def _columns(warehouse: Warehouse) -> dict[str, str]:
+async def _columns(warehouse: ClickHouse) -> dict[str, str]:
     rows = await warehouse.rows(
         "SELECT table, name, type FROM system.columns "
         "WHERE database = currentDatabase() AND table IN {t:Array(String)}",
@@ -123,12 +123,12 @@ async def _columns(warehouse: Warehouse) -> dict[str, str]:
     return {f"{row['table']}.{row['name']}": "JSON" if row["type"][:5] == "JSON(" else row["type"] for row in rows}
 
 
-async def skipped_paths(warehouse: Warehouse) -> list[str]:
+async def skipped_paths(warehouse: ClickHouse) -> list[str]:
     paths: list[str] = await warehouse.value("SELECT groupUniqArray(path) FROM skipped_paths")
     return paths
 
 
-async def _skip_paths(warehouse: Warehouse) -> None:
+async def _skip_paths(warehouse: ClickHouse) -> None:
     """Add newly configured paths. None is ever taken off, so a command run without the setting cannot store one."""
     if not (wanted := set(warehouse.settings.skip_paths)):
         return

@@ -1,0 +1,135 @@
+"""The archive in a local folder."""
+
+import errno
+import fcntl
+import filecmp
+import heapq
+import io
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from jetstream_ingest.archive.stores.base import LeaseLost, NameTaken
+from jetstream_ingest.errors import Unavailable
+
+_DRAFTS = "state/drafts"
+
+
+@contextmanager
+def _explained(root: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "free space on its disk" if full else "check that it is mounted and that this user may write it"
+        raise Unavailable(f"The archive folder {root} failed ({error.strerror}): {remedy}") from None
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync_folder(folder.parent)
+
+
+class FolderStore:
+    def __init__(self, root: Path) -> None:
+        self._root = root.absolute()
+
+    def create(self, name: str, content: BinaryIO) -> None:
+        with self._draft(name, content) as (draft, target):
+            try:
+                os.link(draft, target)  # unlike a rename, this refuses an existing name
+            except FileExistsError:
+                if not filecmp.cmp(draft, target, shallow=False):
+                    raise NameTaken(name) from None
+
+    def replace(self, name: str, content: bytes) -> None:
+        with self._draft(name, io.BytesIO(content)) as (draft, target):
+            draft.replace(target)
+
+    @contextmanager
+    def _draft(self, name: str, content: BinaryIO) -> Iterator[tuple[Path, Path]]:
+        """Write the content durably under a hidden name, for the caller to publish."""
+        draft, target = self._root / _DRAFTS / uuid.uuid4().hex, self._root / name
+        with _explained(self._root):
+            _make_folder(draft.parent)
+            _make_folder(target.parent)
+            try:
+                with draft.open("wb") as file:
+                    content.seek(0)
+                    shutil.copyfileobj(content, file)
+                    file.flush()
+                    os.fsync(file.fileno())
+                yield draft, target
+                _sync_folder(target.parent)
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def open(self, name: str) -> BinaryIO | None:
+        with _explained(self._root), suppress(FileNotFoundError):
+            return (self._root / name).open("rb")
+        return None
+
+    def names(self, folder: str, start: str, end: str, limit: int) -> list[str]:
+        return heapq.nsmallest(limit, self.scan(folder, start, end))
+
+    def scan(self, folder: str, start: str, end: str) -> Iterator[str]:
+        """The names in a range, in no order. However narrow that is, the whole folder is read."""
+        with _explained(self._root), suppress(FileNotFoundError), os.scandir(self._root / folder) as entries:
+            yield from (e.name for e in entries if start <= e.name < end and e.is_file())
+
+    def lease(self, seconds: float) -> "FileLease":
+        return FileLease(self._root)
+
+
+class FileLease:
+    """A file lock. The kernel frees it when the process ends, and a paused leader keeps it."""
+
+    renew_seconds = 1.0
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._path = root / "state/lease"
+        self._file: BinaryIO | None = None
+
+    def acquire(self) -> bool:
+        self.release()  # after a try that failed halfway, our own lock would keep us out
+        with _explained(self._root):
+            _make_folder(self._path.parent)
+            file = self._path.open("ab")
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                file.close()
+                return False
+            self._file = file
+            for draft in (self._root / _DRAFTS).glob("*"):  # left by a leader that was killed
+                draft.unlink(missing_ok=True)
+        return True
+
+    def renew(self) -> None:
+        # A lock on a file that was deleted or moved keeps nobody out.
+        with _explained(self._root), suppress(FileNotFoundError):
+            if self._file and os.path.samestat(os.fstat(self._file.fileno()), self._path.stat()):
+                return
+        raise LeaseLost(f"{self._path} is no longer the file that was locked")
+
+    confirm = renew
+
+    def release(self) -> None:
+        if self._file:
+            self._file.close()
+            self._file = None

@@ -1,0 +1,80 @@
+"""Where each layer stands. Reads only, and only what is cheap however large the tables are."""
+
+import asyncio
+from typing import Any
+
+from jetstream_ingest.archive.catalog import Archive
+from jetstream_ingest.archive.chunk import chunk_name
+from jetstream_ingest.batch import Gap
+from jetstream_ingest.clickhouse.client import ClickHouse
+from jetstream_ingest.clock import SECOND, iso, now_us
+from jetstream_ingest.errors import IngestError
+from jetstream_ingest.metrics import DEAD_LETTER_REASONS
+from jetstream_ingest.warehouse import flush, positions, schema
+
+
+async def status(archive: Archive | None, warehouse: ClickHouse | None) -> dict[str, Any]:
+    """The document that `status --json` prints. A half that is off is null; one that failed has only an `error`."""
+    report: dict[str, Any] = {"archive": None, "warehouse": None}
+    gaps: set[Gap] = set()
+    if archive:
+        report["archive"] = {"location": archive.location, "error": None}
+        try:
+            report["archive"] |= await asyncio.to_thread(_archive, archive)
+            gaps.update(await asyncio.to_thread(archive.gaps))
+        except IngestError as error:
+            report["archive"]["error"] = str(error)
+    if warehouse:
+        settings = warehouse.settings
+        report["warehouse"] = {"location": settings.clickhouse, "database": settings.database, "error": None}
+        try:
+            pending = [step.name for step in await schema.pending(warehouse)]
+            report["warehouse"] |= {"pending_migrations": pending, "drift": []}
+            if not pending:
+                report["warehouse"]["drift"] = await schema.drift(warehouse)
+                gaps.update(await positions.gaps(warehouse))
+                report["warehouse"] |= await _warehouse(warehouse)
+        except IngestError as error:
+            report["warehouse"]["error"] = str(error)
+    report["gaps"] = [{"from": iso(gap.from_us), "to": iso(gap.to_us), **gap._asdict()} for gap in sorted(gaps)]
+    return report
+
+
+def _archive(archive: Archive) -> dict[str, Any]:
+    newest_us = archive.newest(now_us())
+    return {"newest_chunk": chunk_name(newest_us) if newest_us else None, **_position(newest_us)}
+
+
+def _position(time_us: int) -> dict[str, Any]:
+    if not time_us:
+        return {"position_us": None, "position": None, "age_seconds": None}
+    return {"position_us": time_us, "position": iso(time_us), "age_seconds": max(0, (now_us() - time_us) // SECOND)}
+
+
+async def _warehouse(warehouse: ClickHouse) -> dict[str, Any]:
+    saved = await positions.load(warehouse)
+    layers = {"bronze": schema.BRONZE, "silver": schema.SILVER, "gold": schema.GOLD}
+    unflushed = [
+        int(
+            await warehouse.output(
+                f"SELECT uniqExact(_partition_id) FROM {table} WHERE {await flush.unflushed(warehouse, table)}",
+                form="TSV",
+            )
+        )
+        for table in (schema.SILVER, schema.DEAD_LETTERS)
+    ]
+    counts = await warehouse.rows("SELECT reason, count() AS events FROM bluesky_dlq FINAL GROUP BY reason")
+    latest = await warehouse.rows(
+        "SELECT job, name, started_at, rows, duration_seconds, status, error FROM etl_runs "
+        "WHERE job IN ('flush', 'mart', 'live') "
+        "AND started_at >= (SELECT max(started_at) FROM etl_runs) - INTERVAL 1 DAY "
+        "ORDER BY started_at DESC LIMIT 1 BY job = 'flush', name"
+    )
+    return {
+        **_position(positions.reached_us(saved)),
+        "rows": {layer: await warehouse.value(f"SELECT count() FROM {table}") for layer, table in layers.items()},
+        "dirty_windows": sum(unflushed),
+        "dead_letters": dict.fromkeys(DEAD_LETTER_REASONS, 0) | {row["reason"]: row["events"] for row in counts},
+        "last_flush": next((run for run in latest if run["job"] == "flush"), None),
+        "failing": [run for run in latest if run["status"] != "ok"],
+    }

@@ -1,0 +1,86 @@
+import tomllib
+
+import pytest
+
+from tests.support.harness import cli
+
+
+def effective(*arguments):
+    return tomllib.loads(cli("config", *arguments).out)
+
+
+def test_flags_outrank_variables_which_outrank_the_file(tmp_path, monkeypatch):
+    file = tmp_path / "settings.toml"
+    file.write_bytes(b"\xef\xbb\xbfchunk_events = 1\r\nchunk_seconds = 1\r\nflush_seconds = 1\r\n")
+    monkeypatch.setenv("JETSTREAM_INGEST_CHUNK_SECONDS", "2")
+    monkeypatch.setenv("JETSTREAM_INGEST_FLUSH_SECONDS", "2")
+    monkeypatch.setenv("JETSTREAM_INGEST_COLLECTIONS", "app.bsky.feed.post, app.bsky.graph.*")
+    settings = effective("--config", file, "--flush-seconds", 3)
+    assert [settings[key] for key in ("chunk_events", "chunk_seconds", "flush_seconds")] == [1, 2, 3]
+    assert settings["collections"] == ["app.bsky.feed.post", "app.bsky.graph.*"]
+
+    file.write_text(cli("config").out)
+    assert effective("--config", file) == effective()
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("chunk_event = 5", "Did you mean chunk_events?"),
+        ("chunk_events = 0", "chunk_events"),
+        ("flush_seconds = nan", "flush_seconds"),
+        ("since = 1783175888", "not seconds or milliseconds"),
+        ("since = '2099-01-01'", "since"),
+        ("since = 'yesterday'", "since"),
+        ("jetstream = 'https://example.com'", "ws://"),
+        ("collections = ['app.bsky.fe*']", "collections"),
+        (f"collections = {[f'a.b.c{n}' for n in range(101)]}", "at most 100"),
+        ("dids = ['ann.test']", "handles do not work"),
+        ("archive = 's3://bucket'", "archive"),
+        ("clickhouse = 'localhost:8123'", "clickhouse"),
+        ("clickhouse = 'http://me:hunter2@127.0.0.1'", "no user, password"),
+        ("clickhouse_pasword = 'hunter2'", "clickhouse_pasword"),
+        ("database = 'a; DROP'", "database"),
+        ("archive = '~nobody-at-all/x'", "not a usable path"),
+        ('clickhouse_password = "hunter2\\n"', "line break"),
+        ("listen = '9464'", "listen"),
+        ("load_mode = 's3queue'", "load_mode"),
+        ("archive = 'none'\nclickhouse = 'none'", "both none"),
+        ("[archive]\nfolder = 'x'", "flat keys"),
+        ("archive = ", "not valid TOML"),
+    ],
+)
+def test_a_bad_setting_exits_78_with_its_name_before_anything_is_opened(tmp_path, monkeypatch, line, words):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "bad.toml").write_text(line)
+    error = cli("flush", "--config", "bad.toml", expect=78).err
+    assert words in error
+    assert "hunter2" not in error
+    assert [file.name for file in tmp_path.iterdir()] == ["bad.toml"]
+
+
+def test_an_unknown_variable_is_refused_but_not_those_that_kubernetes_injects(monkeypatch):
+    for name in ("PORT", "PORT_9464_TCP_ADDR", "SERVICE_HOST", "SERVICE_PORT_HTTP", "METRICS_SERVICE_PORT"):
+        monkeypatch.setenv(f"JETSTREAM_INGEST_{name}", "x")
+    cli("config")
+    monkeypatch.setenv("JETSTREAM_INGEST_ARCHIV", "x")
+    assert "JETSTREAM_INGEST_ARCHIV" in cli("config", expect=78).err
+
+
+def test_a_flag_that_would_do_nothing_is_refused():
+    assert "--since is for `run`" in cli("dlq", "redrive", "--reason", "future", "--since", "1h", expect=2).err
+    assert "dids: the flag is empty" in cli("config", "--dids", "", expect=78).err
+
+
+def test_secrets_are_not_printed(monkeypatch):
+    for name in ("CLICKHOUSE_PASSWORD", "S3QUEUE_KEY_ID", "S3QUEUE_SECRET"):
+        monkeypatch.setenv(f"JETSTREAM_INGEST_{name}", "hunter2")
+    queue = ["--load-mode", "s3queue", "--archive", "gs://bucket/feed"]
+    assert "hunter2" not in cli("config", *queue).out
+    ddl = cli("migrate", "--dry-run", "--all", *queue).out
+    assert "S3Queue('https://storage.googleapis.com/bucket/feed/*.gz', '[hidden]', '[hidden]'" in ddl
+    assert "hunter2" not in ddl
+
+
+def test_sql_in_another_encoding_is_a_usage_error():
+    assert "not UTF-8" in cli("query", "SELECT '\udcff'", expect=2).err

@@ -1,0 +1,34 @@
+import pytest
+
+from tests.support.feed_server import FeedServer, Shelf
+from tests.support.gcs_server import GcsServer
+
+
+@pytest.fixture
+def feed():
+    with FeedServer() as server:
+        yield server
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return Shelf(tmp_path / "archive")
+
+
+@pytest.fixture
+def bucket():
+    with GcsServer() as server:
+        yield Shelf(server)
+
+
+@pytest.fixture
+def run(daemon, feed):
+    """Starts a quick daemon on `feed`. Either half may be None."""
+
+    def start(shelf, db, *arguments):
+        flags = [*feed.flags, *(shelf.flags if shelf else ["--archive", "none"])]
+        flags += db.flags if db else ["--clickhouse", "none"]
+        flags += ["--build-marts", "false", "--chunk-seconds", 0.3, "--flush-seconds", 0.5, "--lease-seconds", 4]
+        return daemon(*flags, *arguments, env=shelf and shelf.env)
+
+    return start

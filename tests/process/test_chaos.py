@@ -1,0 +1,209 @@
+"""Kills the daemon over and over, amid other faults, and then accounts for every frame.
+
+CHAOS_KILLS sets the length and CHAOS_SEED the traffic and the order of faults.
+"""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack
+from itertools import islice
+from random import Random
+
+import pytest
+
+from jetstream_ingest.simulator.traffic import generate
+from tests.support import model
+from tests.support.feed_server import FeedServer, Shelf
+from tests.support.gcs_server import GcsServer
+from tests.support.harness import Database, start_engine, wait_for
+from tests.support.mart_model import assert_marts_match
+from tests.support.proxy import BRONZE_INSERT, Proxy, clickhouse_error
+
+KILLS = int(os.environ.get("CHAOS_KILLS", 10))
+SEED = int(os.environ.get("CHAOS_SEED", 1))
+STEPS = (BRONZE_INSERT, b"INTO+etl_state", b"INTO+etl_runs", b"query_id=", b"REPLACE PARTITION")
+
+# Imports take longer than a daemon's life here, so one process does them and forks each daemon.
+LAUNCHER = """
+import os, sys
+import jetstream_ingest.archive.stores.gcs, jetstream_ingest.cli.run
+from jetstream_ingest.cli import main
+while line := sys.stdin.readline():
+    if not (pid := os.fork()):
+        sys.argv += line.split()
+        main()
+    print(pid, flush=True)
+    sys.stdin.readline()
+    print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
+"""
+
+
+def traffic():
+    """Ten frames a second, with stamps that are shared and up to two seconds out of order."""
+    rng = Random(SEED)
+    for time_us, frame in generate(seed=SEED, start_us=model.T0, rate=10):
+        stamp = time_us // 500_000 * 500_000 + rng.randrange(5) * 500_000
+        yield re.sub(rb'"time_us":\d+', b'"time_us":%d' % stamp, frame, count=1)
+
+
+class Chaos:
+    def __init__(self, stack, log):
+        self.rng, self.traffic, self.fired, self.pid = Random(SEED), traffic(), Counter(), None
+        self.folder = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))  # short, for the socket's sake
+        self.engine = start_engine(self.folder)
+        stack.callback(lambda: self.engine.communicate())
+        self.db = Database(self.folder)
+        self.clickhouse = stack.enter_context(Proxy(self.folder))
+        self.gcs = stack.enter_context(GcsServer())
+        self.shelf = Shelf(self.gcs)
+        self.feed = stack.enter_context(FeedServer())
+        self.feed.rate = 200
+        flags = [*self.feed.flags, *self.shelf.flags, "--clickhouse", self.clickhouse.url, "--listen", "127.0.0.1:0"]
+        flags += ["--chunk-events", "300", "--chunk-seconds", "1", "--lease-seconds", "4"]
+        flags += ["--flush-seconds", "0.5", "--marts-seconds", "3", "--live-seconds", "1"]
+        self.launcher = stack.enter_context(
+            subprocess.Popen(
+                [sys.executable, "-c", LAUNCHER, "run", *flags],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=stack.enter_context(log.open("ab")),
+                env=os.environ | self.shelf.env,
+            )
+        )
+        stack.callback(lambda: self.pid and self.end(signal.SIGKILL))
+
+    def _ask(self, flags=b""):
+        self.launcher.stdin.write(flags + b"\n")
+        self.launcher.stdin.flush()
+        return int(self.launcher.stdout.readline())
+
+    def start(self, flags=b""):
+        # Mostly, spare the wait for a dead leader's lease to run out.
+        if self.rng.random() < 0.97:
+            self.gcs.answer("DELETE", "/storage/v1/b/bucket/o/p%2Fstate%2Flease", {}, b"")
+        self.pid = self._ask(flags)
+
+    def end(self, number):
+        os.kill(self.pid, number)
+        self.pid = None
+        return self._ask()
+
+    def until(self, count, what, before=None):
+        """Keep the feed supplied until a count has risen."""
+        before = count() if before is None else before
+
+        def risen():
+            self.feed.add(islice(self.traffic, max(0, self.feed.served + 600 - len(self.feed.frames))))
+            return count() > before
+
+        wait_for(risen, what)
+
+    def next_chunk(self):
+        self.until(lambda: len(self.shelf.files()), "another chunk")
+
+    def strike(self, server, kind):
+        self.until(lambda: server.fired[kind], f"the fault '{kind}' to fire")
+
+    def cut_feed(self):
+        self.next_chunk()
+        self.until(lambda: self.feed.proxy.cut() or self.feed.proxy.fired["cut"], "a connection to cut")
+        self.next_chunk()
+
+    def bucket_outage(self):
+        self.gcs.fail(self.rng.choice((503, 403)), match=self.rng.choice(("", ".csv.gz")))
+        self.strike(self.gcs, "fail")
+
+    def lost_reply(self):
+        self.gcs.lose_reply(match=".csv.gz")
+        self.strike(self.gcs, "lose_reply")
+
+    def upload_outlives_daemon(self):
+        self.gcs.hold(".csv.gz")
+        self.strike(self.gcs, "hold")
+
+    def clickhouse_outage(self):
+        self.clickhouse.refuse()
+        self.strike(self.clickhouse, "refuse")
+        self.next_chunk()
+
+    def failing_inserts(self):
+        """All else works, so a position could be written past what is not in bronze."""
+        self.clickhouse.intercept(BRONZE_INSERT, clickhouse_error(241, after_200=self.rng.random() < 0.5))
+        self.next_chunk()
+        self.strike(self.clickhouse, "intercept")
+        self.strike(self.clickhouse, "intercept")
+
+    def engine_kill(self):
+        self.next_chunk()
+        self.clickhouse.watch(self.rng.choice(STEPS[:4])).wait(3)
+        time.sleep(self.rng.uniform(0, 0.05))
+        self.engine.kill()
+        self.engine.communicate()
+        assert self.engine.returncode == -signal.SIGKILL
+        self.engine = start_engine(self.folder)
+
+    def mid_statement(self):
+        self.until(self.clickhouse.watch(BRONZE_INSERT).is_set, "an insert", before=0)
+        if (step := self.rng.choice(STEPS)) != BRONZE_INSERT:  # the kill then falls in that step, or in the wait for it
+            self.fired[step.decode()] += self.clickhouse.watch(step).wait(2)
+
+    def any_moment(self):
+        time.sleep(self.rng.uniform(0, 1))
+
+    def round(self, fault):
+        self.start()
+        fault()
+        if self.rng.random() < 0.3:
+            self.heal()
+            time.sleep(self.rng.uniform(0, 0.5))
+        time.sleep(self.rng.uniform(0, 0.05))
+        assert self.end(signal.SIGKILL) == -signal.SIGKILL, "the daemon had ended by itself"
+        self.heal()
+        self.fired[fault.__name__] += 1
+
+    def heal(self):
+        self.gcs.heal()
+        self.clickhouse.heal()
+
+
+@pytest.fixture
+def chaos(tmp_path):
+    with ExitStack() as stack:
+        stack.callback(lambda: print((tmp_path / "daemons.log").read_text()[-3000:]))
+        yield Chaos(stack, tmp_path / "daemons.log")
+
+
+def test_nothing_is_lost_or_doubled_through_kills_and_outages(chaos, monkeypatch):
+    faults = [chaos.cut_feed, chaos.bucket_outage, chaos.lost_reply, chaos.upload_outlives_daemon, chaos.any_moment]
+    faults += [chaos.clickhouse_outage, chaos.failing_inserts, chaos.mid_statement, chaos.engine_kill]
+    plan = faults + chaos.rng.choices(faults, (2, 2, 2, 2, 6, 2, 2, 10, 1), k=max(0, KILLS - len(faults)))
+    chaos.rng.shuffle(plan)
+    for kill, fault in enumerate(plan, 1):
+        chaos.round(fault)
+        print(f"kill {kill} of {len(plan)}: {fault.__name__}", flush=True)
+
+    db, shelf, feed = chaos.db, chaos.shelf, chaos.feed
+    feed.rate = None
+    feed.add([last := model.commit(0, model.T0 + len(feed.frames) * 10**5 + 3 * 10**6)])
+    chaos.start(b"--build-marts false --flush-seconds 60")  # so that the backlog has the engine to itself
+    wait_for(lambda: last in model.read_chunk([*shelf.files().values()][-1]), "the last frame")
+    position = "SELECT max(value) FROM etl_state FINAL WHERE job = 'position' AND key = 'chunk'"
+    wait_for(lambda: f"{db.value(position)}.csv.gz" == max(shelf.files()), "the warehouse", seconds=90 + 6 * KILLS)
+    assert chaos.end(signal.SIGTERM) == 0
+    print(f"seed {SEED}: {len(plan)} kills, {len(feed.frames)} frames, {len(shelf.files())} chunks, {chaos.fired}")
+
+    archived = {*shelf.frames(), *shelf.frames("rejected/")}
+    assert (len(set(feed.frames) - archived), len(archived - set(feed.frames))) == (0, 0), "missing, and never sent"
+    assert shelf.in_order()
+    db.cli("flush")
+    db.assert_holds(feed.frames)
+    assert db.count("feed_gaps") == 0
+    assert_marts_match(db, feed.frames)
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", chaos.gcs.url)
+    db.cli("audit", *shelf.flags)

@@ -1,0 +1,64 @@
+"""A real S3Queue, in the embedded engine, pulling the daemon's own chunks."""
+
+import pytest
+
+from tests.conftest import SERVER
+from tests.support import model
+from tests.support.feed_server import FeedServer
+from tests.support.harness import wait_for
+from tests.support.model import EDGE_CASES, T0, commit
+from tests.support.s3_server import KEY_ID, serve_as_s3
+
+pytestmark = pytest.mark.skipif(bool(SERVER), reason="needs a Keeper, and a bucket on ClickHouse's machine")
+SECRET = "queue-s3cret"
+EDGES = [case["frame"].encode() for case in EDGE_CASES]
+
+
+@pytest.fixture
+def bucket(db, tmp_path):
+    (tmp_path / "archive").mkdir()
+    with serve_as_s3(tmp_path / "archive") as url:
+        yield url
+        db.drop()  # a queue whose bucket is gone takes many minutes to stop
+
+
+def test_the_queue_gives_the_direct_inserts_outcomes_and_audit_finds_a_chunk_it_skipped(db, bucket, daemon, tmp_path):
+    archive = tmp_path / "archive"
+    # Another writer's chunk, which unlike ours has its invalid frames inside.
+    foreign = [commit(1, T0 - 10), b"junk", b'{"did": 1}', commit(2, 5), commit(3, T0 - 10, text="2024-01-01")]
+    foreign += [commit(6, T0 - 10, text='\\"' + "[{" * 200)]
+    (archive / f"{T0 - 10}.csv.gz").write_bytes(model.write_chunk(foreign))
+    frames = [*foreign, *EDGES]
+    with FeedServer(EDGES) as feed:
+        flags = [*feed.flags, "--archive", archive, *db.flags, "--build-marts", "false"]
+        flags += ["--load-mode", "s3queue", "--s3queue-url", bucket, "--chunk-events", 9, "--chunk-seconds", 0.5]
+        keys = {"JETSTREAM_INGEST_S3QUEUE_KEY_ID": KEY_ID, "JETSTREAM_INGEST_S3QUEUE_SECRET": SECRET}
+        running = daemon(*flags, "--flush-seconds", 0.5, env=keys)
+        wait_for(lambda: db.count("bluesky_dlq FINAL") >= len(model.dead_letters(frames)), "the dead letters")
+        wait_for(lambda: db.count() == len(model.gold(frames)), "gold")
+        db.assert_holds(frames)
+        assert db.rows("SELECT data.commit.record.text.:String FROM bluesky WHERE rkey = 'r3'") == [("2024-01-01",)]
+        files = {name for (name,) in db.rows("SELECT DISTINCT _file FROM bluesky_raw")}
+        assert len(files) > 2
+        assert files <= {file.name for file in archive.glob("*.gz")}
+        wait_for(lambda: running.metric("s3queue_attached") == running.metric("s3queue_keeper_up") == 1, "the health")
+        assert running.metric("s3queue_failed_files") == 0
+
+        late = archive / f"{T0 - 20}.csv.gz"
+        late.write_bytes(model.write_chunk([commit(4, T0 - 20)]))
+        (archive / "draft").write_bytes(model.write_chunk([commit(5)]))
+        (archive / "draft").rename(archive / f"{T0 + 2 * 86400 * 10**6}.csv.gz")
+        wait_for(lambda: db.count("bluesky WHERE rkey = 'r5'"), "the chunk after the late one")
+        assert late.name in db.cli("audit", "--archive", archive, expect=1).out
+
+        db.rows("DETACH TABLE bluesky_queue_mv")
+        wait_for(lambda: running.metric("s3queue_attached") == 0, "the queue to show as detached")
+        db.rows("ATTACH TABLE bluesky_queue_mv")
+        assert running.stop() == 0
+        shown = running.log + str(db.rows("SELECT * FROM etl_runs") + db.rows("SHOW CREATE bluesky_queue"))
+        assert SECRET not in shown
+        assert KEY_ID not in running.log
+
+        running = daemon(*flags, "--s3queue-keeper-suffix", "again", "--flush-seconds", 0.5, env=keys)
+        wait_for(lambda: db.count("bluesky WHERE rkey = 'r4'"), "a new Keeper path to read the bucket again")
+        assert running.stop() == 0

@@ -1,0 +1,106 @@
+"""The simulator in a thread, serving frames that a test hands it, and an archive as a test sees it."""
+
+import asyncio
+import itertools
+import threading
+import time
+from concurrent.futures import Future
+from pathlib import Path
+
+from jetstream_ingest.simulator.server import serve
+from tests.support import model
+from tests.support.gcs_server import GcsServer
+from tests.support.harness import wait_for
+from tests.support.proxy import Proxy
+
+
+class FeedServer:
+    """Serves its frames in order, from the first that reaches the cursor. `proxy` stands in front of it."""
+
+    def __init__(self, frames=()):
+        self.frames, self._times = [], []
+        self.rate = None
+        """Frames a second on each new connection; None is as fast as they are read."""
+        self.served = 0
+        """No connection has gone past this many frames."""
+        self.add(frames)
+
+    def __enter__(self):
+        started = Future()
+
+        async def run():
+            async with serve(self._source, "127.0.0.1", 0, paced=True, compression=False) as url:
+                started.set_result((url, asyncio.get_running_loop(), stop := asyncio.Event()))
+                await stop.wait()
+
+        self._thread = threading.Thread(target=asyncio.run, args=(run(),), daemon=True)
+        self._thread.start()
+        url, self._loop, self._stop = started.result(30)
+        self.proxy = Proxy(url).__enter__()
+        self.flags = ["--jetstream", self.proxy.url]
+        return self
+
+    def __exit__(self, *_):
+        self.proxy.__exit__()
+        self._loop.call_soon_threadsafe(self._stop.set)
+        self._thread.join()
+
+    def add(self, frames):
+        for frame in frames:
+            event = model.fate(frame).event
+            self._times.append(event["time_us"] if event else 0)
+            self.frames.append(frame)
+
+    def clear(self):
+        """Forget the frames, as a host does after a day."""
+        self.frames, self._times = [], []
+
+    def publish(self, count, **record):
+        """Add posts a second apart, so that a rewind repeats only a few. A reader that had run out must reconnect."""
+        first = len(self.frames)
+        self.add(model.commit(n, model.T0 + n * 10**6, **record) for n in range(first, first + count))
+        self.proxy.cut()
+
+    def _source(self, cursor):
+        at = next((n for n, time_us in enumerate(self._times) if time_us >= (cursor or 0)), len(self.frames))
+        for due_us in itertools.count(time.time_ns() // 1000, 10**6 // self.rate if self.rate else 0):
+            if at >= len(self.frames):
+                return
+            yield due_us, self.frames[at]
+            at += 1
+            self.served = max(self.served, at)
+
+
+class Shelf:
+    """An archive as a test sees it: a folder, or a prefix on the fake GCS."""
+
+    def __init__(self, place):
+        self.gcs = place if isinstance(place, GcsServer) else None
+        self._folder = None if self.gcs else Path(place)
+        self.flags = ["--archive", "gs://bucket/p" if self.gcs else str(place)]
+        self.env = {"STORAGE_EMULATOR_HOST": self.gcs.url} if self.gcs else {}
+
+    def files(self, folder=""):
+        """By name, the content of the chunks, or of the files in `rejected/`."""
+        if not self.gcs:
+            return {path.name: path.read_bytes() for path in sorted((self._folder / folder).glob("*.gz"))}
+        named = ((name.removeprefix(f"p/{folder}"), data) for name, data in sorted(self.gcs.objects.copy().items()))
+        return {name: data for name, data in named if "/" not in name}
+
+    def frames(self, folder=""):
+        return [frame for data in self.files(folder).values() for frame in model.read_chunk(data)]
+
+    def holds(self, frames):
+        return {*self.frames(), *self.frames("rejected/")} == set(frames)
+
+    def in_order(self):
+        """Whether the bucket's chunks appeared in name order."""
+        names = [name for name in self.gcs.created if name.count("/") == 1]
+        return names == sorted(names)
+
+
+def settle(db, frames):
+    """Wait for the daemon's own flush, then check gold and the dead letters."""
+    wanted = len(model.gold(frames)), len(model.dead_letters(frames))
+    wait_for(lambda: db.count() >= wanted[0] and db.count("bluesky_dlq FINAL") >= wanted[1], f"{wanted} rows")
+    db.assert_holds(frames)

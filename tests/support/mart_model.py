@@ -1,0 +1,153 @@
+"""Every shipped mart, counted in plain Python."""
+
+import re
+from collections import Counter, defaultdict
+
+import pytest
+
+from tests.support import model
+
+POST, LIKE, REPOST = (f"app.bsky.feed.{name}" for name in ("post", "like", "repost"))
+FOLLOW, PROFILE = "app.bsky.graph.follow", "app.bsky.actor.profile"
+HOUR = 3600 * 10**6
+
+
+def text_at(value, *path):
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, str) else ""
+
+
+class Commit:
+    def __init__(self, fate):
+        self.did, self.time_us, body = fate.event["did"], fate.time_us, fate.event["commit"]
+        self.collection, self.rkey, self.rev = body["collection"], body["rkey"], body["rev"]
+        self.operation, self.cid, self.record = body["operation"], body.get("cid", ""), body.get("record", {})
+        self.uri = f"at://{self.did}/{self.collection}/{self.rkey}"
+        self.subject = text_at(self.record, "subject", "uri") or text_at(self.record, "subject")
+        self.version = (self.rev, ("create", "update", "delete").index(self.operation))
+
+
+class Truth:
+    def __init__(self, frames):
+        self.events = sorted(model.gold(frames).values(), key=lambda one: one.time_us)
+        self.commits = [Commit(one) for one in self.events if one.event["kind"] == "commit"]
+        self.creates = [one for one in self.commits if one.operation == "create"]
+        by_version = sorted(self.commits, key=lambda one: one.version)
+        self.records = {one.uri: one for one in by_version}
+        self.accounts = defaultdict(lambda: {"handle": "", "name": "", "active": True, "status": ""})
+        for one in self.events:
+            kind, did = one.event["kind"], one.event["did"]
+            if kind == "identity":
+                self.accounts[did]["handle"] = text_at(one.event, kind, "handle") or self.accounts[did]["handle"]
+            elif kind == "account":
+                self.accounts[did] |= {
+                    "active": one.event[kind]["active"],
+                    "status": text_at(one.event, kind, "status"),
+                }
+        for one in by_version:
+            if one.collection == PROFILE:
+                self.accounts[one.did]["name"] = text_at(one.record, "displayName")
+        self.inactive = {did for did, account in self.accounts.items() if not account["active"]}
+        self.posts = [one for one in self.standing(POST) if one.did not in self.inactive]
+
+    def standing(self, collection):
+        return [one for one in self.records.values() if one.collection == collection and one.operation != "delete"]
+
+    def received(self, collection, by):
+        """Likes or reposts created, by the `cid`, the `uri` or the `author` of what they point at."""
+        subjects = [one.record.get("subject") for one in self.creates if one.collection == collection]
+        keys = [text_at(subject, "uri" if by == "author" else by) for subject in subjects]
+        return Counter(key.split("/")[2] if by == "author" else key for key in keys if key)
+
+    def about(self, topic):
+        word = re.compile(rf"(?<![a-z0-9]){re.escape(topic)}(?![a-z0-9])", re.IGNORECASE)
+        return [one for one in self.posts if word.search(text_at(one.record, "text"))]
+
+    def languages(self):
+        declared = [one.record.get("langs") for one in self.creates if one.collection == POST]
+        lists = [{one for one in langs if isinstance(one, str)} for langs in declared if isinstance(langs, list)]
+        return Counter(language for langs in lists for language in langs)
+
+    def kpis(self):
+        hours = defaultdict(list)
+        for one in self.commits:
+            hours[one.time_us // HOUR * 3600].append(one)
+        for hour, commits in sorted(hours.items()):
+            made = {
+                c: [one for one in commits if (one.collection, one.operation) == (c, "create")]
+                for c in (POST, LIKE, FOLLOW)
+            }
+            replies = [bool(text_at(one.record, "reply", "parent", "uri")) for one in made[POST]]
+            yield (
+                hour,
+                *(len(found) or None for found in made.values()),
+                len({one.did for one in commits}),
+                pytest.approx(sum(replies) / len(replies)) if replies else None,
+                pytest.approx(sum(one.operation == "delete" for one in commits) / len(commits)),
+            )
+
+
+def assert_marts_match(db, frames):
+    truth = Truth(frames)
+
+    def summed(table, keys, count):
+        rows = db.rows(f"SELECT {keys}, sum({count}) FROM {table} GROUP BY {keys}")
+        return {row[0] if len(row) == 2 else row[:-1]: row[-1] for row in rows}
+
+    def holds(columns, table, expected):
+        assert sorted(db.rows(f"SELECT {columns} FROM {table}")) == sorted(expected), table
+
+    def short(collection):
+        own = collection.startswith(("app.bsky.feed.", "app.bsky.graph.", "app.bsky.actor."))
+        return collection.split(".")[-1] if own else collection
+
+    hours = Counter((short(one.collection), one.time_us // HOUR % 24) for one in truth.creates)
+    assert summed("events_per_hour_of_day", "event, hour_of_day", "count") == hours
+    created = Counter(one.collection for one in truth.creates)
+    users = Counter(collection for collection, _ in {(one.collection, one.did) for one in truth.creates})
+    for table, key in (("top_post_types", "collection"), ("top_event_types", "event")):
+        assert summed(table, key, "posts") == created
+        # uniq keeps 32-bit hashes, so among thousands of accounts two can collide.
+        assert dict(db.rows(f"SELECT {key}, uniqMerge(users) FROM {table} GROUP BY {key}")) == pytest.approx(
+            users, rel=5e-4
+        )
+    assert summed("top_event_types", "event", "count") == created
+    for name, collection in (("likes", LIKE), ("reposts", REPOST)):
+        assert summed(f"{name}_per_post", "cid", name) == truth.received(collection, "cid")
+        assert summed(f"{name}_per_user", "did", name) == truth.received(collection, "author")
+    assert summed("posts_per_language", "language", "posts") == truth.languages()
+
+    about, likes = {one.uri: one.cid for one in truth.about("clickhouse")}, truth.received(LIKE, "cid")
+    assert summed("likes_per_post_about_clickhouse", "cid", "likes") == {
+        c: likes[c] for c in about.values() if c in likes
+    }
+    texts = [(one.cid, one.did, text_at(one.record, "text"), one.uri in about) for one in truth.posts]
+    holds("cid, did, text, about_clickhouse", "cid_to_text", texts)
+    holds("uri", "current_posts", [(one.uri,) for one in truth.posts])
+    gone = [(uri,) for uri, one in truth.records.items() if (one.collection, one.operation) == (POST, "delete")]
+    holds("uri", "deleted_posts", gone)
+    for table, collection in (("current_likes", LIKE), ("current_follows", FOLLOW)):
+        holds("did, rkey, subject", table, [(one.did, one.rkey, one.subject) for one in truth.standing(collection)])
+    records = [(r.did, r.collection, r.rkey, r.rev, r.operation == "delete", r.cid) for r in truth.records.values()]
+    holds("did, collection, rkey, rev, deleted, cid", "records", records)
+
+    accounts = truth.accounts.items()
+    holds("did, handle, display_name, active, status", "accounts", [(did, *one.values()) for did, one in accounts])
+    holds("did", "inactive_accounts", [(did,) for did in truth.inactive])
+    holds("did, handle", "handle_per_user", [(did, one["handle"]) for did, one in accounts if one["handle"]])
+    names = [(did, one["name"]) for did, one in accounts if one["name"] and one["active"]]
+    holds("did, displayName", "displayName_per_user", names)
+
+    columns = "posts, likes, follows, active_accounts, reply_share, delete_share"
+    assert db.rows(f"SELECT toUnixTimestamp(hour), {columns} FROM kpi_hourly ORDER BY hour") == list(truth.kpis())
+    daily = defaultdict(list)
+    for one in truth.creates:
+        if short(one.collection) != one.collection:
+            daily[model.iso(one.time_us)[:10], one.collection].append(one.did)
+    shared = [
+        (*key, len(dids), pytest.approx(len(set(dids)), rel=5e-4))
+        for key, dids in sorted(daily.items())
+        if len(set(dids)) >= 10
+    ]
+    assert db.rows("SELECT * FROM shareable_activity ORDER BY day, event") == shared

@@ -1,0 +1,166 @@
+"""Silver to gold, retention, and the dead letters' way back."""
+
+import asyncio
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jetstream_ingest.errors import Unavailable
+from jetstream_ingest.warehouse import parts
+from jetstream_ingest.warehouse.flush import flush
+from tests.support import model
+from tests.support.harness import expire, in_warehouse
+from tests.support.model import MINUTES_20, T0, commit
+
+DAY = 86400 * 10**6
+
+
+def in_windows(*numbers):
+    return [commit(n, T0 + n * MINUTES_20) for n in numbers]
+
+
+def test_all_waiting_windows_reach_gold_and_an_empty_one_does_not_stall_the_flush(db):
+    frames = in_windows(0, 1, 2, 3, 4, 6, 7, 8, 9, 30)
+    db.load(frames)
+    assert json.loads(db.cli("status", "--json").out)["warehouse"]["dirty_windows"] == 10
+    db.flush()
+    db.assert_holds(frames)
+    assert json.loads(db.cli("status", "--json").out)["warehouse"]["dirty_windows"] == 0
+    ledger = "SELECT rows, status, toUnixTimestamp64Micro(range_from), toUnixTimestamp64Micro(range_to) FROM etl_runs"
+    assert db.rows(ledger) == [(10, "ok", T0, T0 + 30 * MINUTES_20)]
+
+
+def test_an_event_that_comes_after_its_windows_flush_reaches_gold(db):
+    db.load([commit(1)])
+    db.flush()
+    frames = [commit(1), commit(2), commit(3, T0 + DAY, at=T0), commit(1, T0 + DAY, at=T0)]
+    db.load(frames)
+    assert db.rows("SELECT rkey FROM bluesky_live ORDER BY rkey") == [("r1",), ("r2",), ("r3",)]
+    db.flush()
+    db.assert_holds(frames)
+    assert db.count("bluesky_live") == 3
+
+
+def test_the_live_view_passes_over_flushed_rows_in_a_merged_part_and_keeps_the_new_ones(db):
+    db.load([commit(1), commit(2, T0 + DAY, at=T0)])
+    db.flush()
+    db.load([commit(3), commit(4, T0 + DAY, at=T0)])
+    for table in ("bluesky_dedup", "bluesky_dlq"):
+        db.rows(f"OPTIMIZE TABLE {table} FINAL")
+    keys = "SELECT arraySort(groupArray(rkey)) FROM bluesky_live"
+    db.rows("INSERT INTO etl_runs SELECT * REPLACE (started_at - 600 AS started_at) FROM etl_runs")  # long settled
+    assert db.value(keys) == ["r1", "r2", "r3", "r4"]
+    db.rows("TRUNCATE TABLE bluesky")  # to show that the view did not have to look those two up
+    assert db.value(keys) == ["r3", "r4"]
+
+
+def test_one_insert_may_span_more_than_a_hundred_windows(db):
+    frames = in_windows(*range(105))
+    db.load(frames)
+    db.flush()
+    db.assert_holds(frames)
+
+
+def test_a_half_done_flush_is_finished_and_flushes_side_by_side_double_nothing(db):
+    frames = [commit(n, T0 + n) for n in range(3000)]
+    db.load(frames)
+    db.rows("INSERT INTO bluesky SELECT data, kind, bluesky_ts, dedup_hash FROM bluesky_dedup LIMIT 1000")
+    gained = in_warehouse(db, lambda warehouse: asyncio.gather(*(flush(warehouse) for _ in range(4))))
+    assert sorted(gained) == [0, 0, 0, 2000]
+    db.assert_holds(frames)
+
+
+def test_a_failed_flush_is_in_the_ledger_and_leaves_its_window_dirty(db):
+    db.load([commit(1)])
+    db.rows("ALTER TABLE bluesky ADD CONSTRAINT closed CHECK dedup_hash = 0")
+    assert "closed" in db.cli("flush", expect=1).err
+    assert db.rows("SELECT status, error LIKE '%closed%' FROM etl_runs") == [("failed", 1)]
+    db.rows("ALTER TABLE bluesky DROP CONSTRAINT closed")
+    db.flush()
+    assert db.count() == 1
+
+
+def test_retention_never_takes_what_is_still_to_be_flushed(db):
+    frames = [commit(1), commit(2, T0 + DAY, at=T0)]  # a replay, months old
+    db.load(frames)
+    db.rows("SYSTEM STOP MERGES bluesky_dedup")  # a merge would make the window dirty again
+    expire(db, 400)
+    assert (db.count("bluesky_raw"), db.count("bluesky_dedup"), db.count("bluesky_dlq")) == (0, 1, 1)
+    db.flush()
+    db.load([commit(3)])
+    expire(db, 400)
+    assert (db.count("bluesky_dedup"), db.count("bluesky_dlq")) == (2, 0)
+    db.flush()
+    expire(db, 400)
+    assert (db.count("bluesky_dedup"), db.count()) == (0, 3)
+
+
+def test_each_layer_is_kept_as_long_as_configured(db):
+    def counts():
+        return db.count("bluesky_dedup"), db.count("bluesky_raw"), db.count("bluesky_dlq")
+
+    db.load([commit(1), b"junk"])
+    db.flush()
+    expire(db, 0.9)
+    assert counts() == (1, 1, 1)
+    expire(db, 400, bronze_days=0, dlq_days=0)
+    assert counts() == (0, 1, 1)
+    expire(db, 3.01, bronze_days=2, dlq_days=4)
+    assert counts() == (0, 0, 1)
+    expire(db, 5.01, dlq_days=4)
+    assert counts() == (0, 0, 0)
+
+
+def test_a_redrive_goes_by_reason_and_range_and_can_be_repeated(db):
+    months = [commit(n, createdAt=f"{2010 + n // 12}-{n % 12 + 1:02}-01T00:00:00Z") for n in range(102)]
+    others = [commit(200, T0 + DAY, createdAt="2009-01-01T00:00:00Z"), commit(201, at=T0 + DAY), b"\x1b[31m[red]junk"]
+    db.load(months + others)
+    shown = db.cli("dlq").out
+    assert [line.split()[:2] for line in shown.splitlines()[2:5]] == [
+        ["backdated", "103"],
+        ["future", "1"],
+        ["malformed", "1"],
+    ]
+    assert "\\x1b[31m[red]junk" in shown
+    for expected in ("Redrove 102 ", "Redrove 0 "):
+        assert expected in db.cli("dlq", "redrive", "--reason", "backdated", "--to", model.iso(T0 + 1)).out
+    assert (db.count(), db.count("bluesky_dlq FINAL")) == (102, 105)
+    assert "no place" in db.cli("dlq", "redrive", "--reason", "malformed", expect=2).err
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.permutations(range(1, 13)), st.integers(0, 12), st.randoms(use_true_random=False))
+def test_no_block_is_missed_whatever_the_order_of_commits_and_merges(commit_order, looked_after, random):
+    def state(committed):
+        spans = []
+        for block in sorted(committed):  # a merge never spans a block that is still to commit
+            merge = spans and spans[-1][1] == block - 1 and random.random() < 0.5
+            spans.append((spans.pop()[0] if merge else block, block))
+        return " ".join(f"p_{low}_{high}_0:sum" for low, high in spans)
+
+    new = parts.unseen(state(commit_order), state(commit_order[:looked_after]))
+    assert {block for low, high in new for block in range(low, high + 1)} == set(commit_order[looked_after:])
+
+
+@pytest.mark.parametrize("seen", ["p_1_1_0:other", "p_1_9_2:sum"])
+def test_block_numbers_that_come_round_again_count_as_new(seen):
+    assert parts.unseen("p_1_1_0:sum", seen) == [(1, 1)]
+
+
+def test_on_a_cluster_a_flush_runs_only_on_the_replica_whose_parts_it_noted(db, monkeypatch):
+    listed = parts.partitions
+
+    async def listed_elsewhere(warehouse, table):
+        return [partition._replace(host="another") for partition in await listed(warehouse, table)]
+
+    def flush_as_replicated(warehouse):
+        warehouse.settings = warehouse.settings.model_copy(update={"topology": "replicated"})
+        return flush(warehouse)
+
+    db.load([commit(1), commit(2, T0 + DAY, at=T0)])
+    with monkeypatch.context() as patch, pytest.raises(Unavailable, match="Another replica answered"):
+        patch.setattr(parts, "partitions", listed_elsewhere)
+        in_warehouse(db, flush_as_replicated)
+    assert in_warehouse(db, flush_as_replicated) == 2
