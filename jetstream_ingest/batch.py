@@ -40,6 +40,11 @@ class Batch:
     def size(self) -> int:
         return sum(map(len, self.frames)) + sum(len(frame.raw) for frame in self.invalid)
 
+    @property
+    def cost(self) -> int:
+        """In memory."""
+        return self.size + len(self) * FRAME_OVERHEAD
+
     def split(self, events: int) -> tuple[Self, Self]:
         """The first `events` frames with all the invalid ones, and the rest."""
         return (
@@ -59,7 +64,7 @@ class Gap(NamedTuple):
     from_us: int
     to_us: int
     reason: str
-    """`retention` (the host had dropped it), `oversize` (a frame past the limit) or `damaged` (a chunk)."""
+    """`retention` (the host had dropped it), `oversize` (a frame), or `damaged` or `missing` (chunks)."""
 
     def __str__(self) -> str:
         return f"{iso(self.from_us)} to {iso(self.to_us)} ({self.reason})"
@@ -72,3 +77,6 @@ class Bookmark(NamedTuple):
     """Where reading began: the position until the first events are durable."""
     quiet_us: int = 0
     """Up to here a host was asked and had nothing more for our filter, so that stretch is no gap."""
+
+
+Delivery = Batch | Gap | Bookmark

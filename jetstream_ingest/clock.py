@@ -28,6 +28,11 @@ def iso(time_us: int) -> str:
     return to_datetime(time_us).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def timestamp(time_us: int) -> str:
+    """As ClickHouse reads a DateTime64."""
+    return to_datetime(time_us).strftime("%Y-%m-%d %H:%M:%S.%f")
+
+
 def parse_time(text: str, now: int) -> int:
     """Read an age (`2h`), an ISO time (UTC unless it names a zone) or a `time_us`."""
     text = text.strip()

@@ -66,6 +66,7 @@ buffer_fill = _new(Gauge, "buffer_fill_ratio", "How full a buffer is.", "buffer"
 warehouse_up = _new(Gauge, "warehouse_up", "1 while the leader can load ClickHouse.")
 dirty_windows = _new(Gauge, "dirty_windows", "Silver windows and days of late events that wait for a flush.")
 schema_drift = _new(Gauge, "schema_drift", "Our tables and columns that were removed or retyped.")
+broken_parts = _new(Gauge, "broken_parts", "Parts that ClickHouse found damaged and set aside.")
 mart_failing = _new(Gauge, "mart_failing", "1 if a mart's last build failed.", "mart")
 
 upload = Operation("upload", "storing a chunk")

@@ -46,13 +46,13 @@ class Archive:
         self.location = location
         self.store = open_store(location)
 
-    def write(self, time_us: int, frames: Spool, rejected: Spool) -> None:
+    def write(self, time_us: int, frames: Spool, rejected: Spool, previous_us: int = 0) -> None:
         """Store a chunk, after its rejected frames: the chunk's name is what moves the position."""
         if rejected.rows:
             content = rejected.finish()
             # The checksum keeps this name clear of one left by a crash between the two writes.
             self.store.create(f"rejected/{time_us:016d}-{rejected.crc:08x}.csv.gz", content)
-        self.store.create(chunk_name(time_us), frames.finish())
+        self.store.create(chunk_name(time_us), frames.finish(previous_us))
 
     def newest(self, now_us: int) -> int:
         """The time of the newest chunk that is not ahead of the clock, or 0.

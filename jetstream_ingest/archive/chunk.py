@@ -2,6 +2,7 @@
 
 import os
 import re
+import struct
 import tempfile
 from collections.abc import Sequence
 from typing import BinaryIO
@@ -13,7 +14,9 @@ from jetstream_ingest.errors import Unavailable
 
 _HEADER = b'"data"\n'
 _LEVEL = 2  # a tenth of zlib's default in CPU, for a few percent in size
-_GZIP = 31
+_DEFLATE = -15
+# A gzip header with a comment. It is outside the checksum, so it can be filled in last.
+_GZIP_HEADER = b"\x1f\x8b\x08\x10\0\0\0\0\0\xffprevious=%016d\0"
 _NAME = re.compile(r"([0-9]{16})(-[0-9a-f]{8})?\.csv\.gz")
 
 
@@ -32,6 +35,14 @@ def next_time(previous_us: int, high_us: int) -> int:
     return max(previous_us + 1, high_us)
 
 
+def read_previous(file: BinaryIO) -> int | None:
+    """The time of the chunk before this one: 0 for an archive's first, and None if its writer did not say."""
+    head = file.read(len(_GZIP_HEADER % 0))
+    file.seek(0)
+    digits = head[-17:-1]
+    return int(digits) if digits.isdigit() and head == _GZIP_HEADER % int(digits) else None
+
+
 def csv_rows(frames: Sequence[bytes]) -> bytes:
     # Quoting all frames in one go is several times faster, and needs a byte that is in none of them.
     joined = b"\0".join(frames)
@@ -47,17 +58,23 @@ class Spool:
         self.rows = 0
         self.size = 0
         self.crc = 0
-        self._compressor = isal_zlib.compressobj(_LEVEL, wbits=_GZIP)
-        self._unsaved = self._compressor.compress(_HEADER)
+        self._compressor = isal_zlib.compressobj(_LEVEL, wbits=_DEFLATE)
+        self._text_crc = self._text_size = 0
+        self._unsaved = _GZIP_HEADER % 0
         self._file: BinaryIO | None = None
         self._finished = False
+        self._compress(_HEADER)
 
     def add(self, frames: Sequence[bytes]) -> None:
         if frames:
             self.rows += len(frames)
-            self._unsaved += self._compressor.compress(csv_rows(frames))
+            self._compress(csv_rows(frames))
 
-    def save(self) -> BinaryIO:
+    def _compress(self, text: bytes) -> None:
+        self._text_crc, self._text_size = isal_zlib.crc32(text, self._text_crc), self._text_size + len(text)
+        self._unsaved += self._compressor.compress(text)
+
+    def save(self, previous_us: int | None = None) -> BinaryIO:
         try:
             self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115 - it lives until `close`
             while self._unsaved:
@@ -65,17 +82,19 @@ class Spool:
                 self.size += written
                 self.crc = isal_zlib.crc32(self._unsaved[:written], self.crc)
                 self._unsaved = self._unsaved[written:]
+            if previous_us is not None:
+                os.pwrite(self._file.fileno(), _GZIP_HEADER % previous_us, 0)
         except OSError as error:
             raise Unavailable(
                 f"Cannot write a temporary file ({error.strerror}): free space there, or point TMPDIR elsewhere"
             ) from None
         return self._file
 
-    def finish(self) -> BinaryIO:
+    def finish(self, previous_us: int = 0) -> BinaryIO:
         if not self._finished:
-            self._unsaved += self._compressor.flush()
+            self._unsaved += self._compressor.flush() + struct.pack("<II", self._text_crc, self._text_size % 2**32)
             self._finished = True
-        return self.save()
+        return self.save(previous_us)
 
     def close(self) -> None:
         if self._file:

@@ -22,7 +22,7 @@ _HEADER = re.compile(rb'"?[\w ]{1,40}"?\s*')
 _ARRAY = re.compile(rb"\s*\[\s*(\{.*,\s*)?", re.DOTALL)
 _CR_ROWS = re.compile(rb'\}\r\{|\r"\{""')
 _IsalError = cast(type[Exception], igzip_lib.IsalError)  # its stub calls the class an instance
-_CORRUPTION = (_IsalError, zstandard.ZstdError, UnicodeError, OSError)
+_CORRUPTION = (_IsalError, zstandard.ZstdError, UnicodeError)  # not OSError, which may pass
 _UNSUPPORTED = {b"PK\x03\x04": "zip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"PAR1": "Parquet"}
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",

@@ -4,12 +4,13 @@ import click
 from rich.progress import TaskID
 
 from jetstream_ingest.archive.catalog import Archive
-from jetstream_ingest.cli.options import prepared, with_settings, with_span
+from jetstream_ingest.cli.options import with_settings, with_span
 from jetstream_ingest.cli.output import print_table, progress, say
 from jetstream_ingest.clock import LATEST_US, iso
 from jetstream_ingest.errors import ConfigError, IngestError
 from jetstream_ingest.operations.audit import Report
 from jetstream_ingest.operations.audit import audit as run_audit
+from jetstream_ingest.operations.connect import prepared
 from jetstream_ingest.settings import Settings
 
 
@@ -21,7 +22,7 @@ async def audit(settings: Settings, span_us: tuple[int, int] | None, repair: boo
     """Check that every archived event is in gold once, or is a dead letter. Exits 1 if not."""
     if not settings.has_archive:
         raise ConfigError("archive: an audit needs the archive. Give its folder or gs:// URL, not none")
-    async with prepared(settings) as warehouse:
+    async with prepared(settings, create=repair) as warehouse:
         with progress() as bar:
             steps: dict[str, TaskID] = {}
 

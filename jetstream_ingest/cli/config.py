@@ -12,7 +12,7 @@ from jetstream_ingest.settings import Settings
 @with_settings(shown=Settings.model_fields)
 def config(settings: Settings) -> None:
     """Check the settings and the mart files, and print the settings as TOML, without secrets."""
-    Registry(settings).credentials()
+    Registry(settings).with_credentials()
     for name, value in settings.model_dump(mode="json").items():
         if isinstance(getattr(settings, name), SecretStr):
             click.echo(f"# {name} is set, and hidden")

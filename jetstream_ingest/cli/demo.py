@@ -10,11 +10,11 @@ from jetstream_ingest.archive.catalog import Archive
 from jetstream_ingest.cli.output import print_table, progress, say
 from jetstream_ingest.cli.query import show
 from jetstream_ingest.clickhouse.client import ClickHouse
-from jetstream_ingest.daemon.rehearsal import HOURS, rehearse
 from jetstream_ingest.errors import IngestError
 from jetstream_ingest.marts.named import named_queries
 from jetstream_ingest.operations.status import status
 from jetstream_ingest.settings import Settings
+from jetstream_ingest.simulator.demo import HOURS, ingest
 
 _EVENTS = 24_000
 _QUERIES = ("top_event_types", "when_people_use_bluesky", "most_used_languages", "most_liked_users", "most_liked_posts")
@@ -42,7 +42,6 @@ async def _demo(folder: Path) -> None:
     settings = Settings(
         archive=str(folder / "archive"),
         clickhouse=str(folder / "clickhouse"),
-        listen="127.0.0.1:0",
         chunk_events=10_000,
         chunk_seconds=3,
     )
@@ -50,7 +49,7 @@ async def _demo(folder: Path) -> None:
     async with ClickHouse(settings) as warehouse:
         with progress() as bar:
             task = bar.add_task("Ingesting", total=_EVENTS)
-            await rehearse(warehouse, _EVENTS, lambda frames: bar.update(task, completed=frames))
+            await ingest(warehouse, _EVENTS, lambda frames: bar.update(task, completed=frames))
         archive = Archive(settings.archive)
         report = (await status(archive, warehouse))["warehouse"]
         layers = [

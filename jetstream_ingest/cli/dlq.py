@@ -1,9 +1,10 @@
 import click
 
-from jetstream_ingest.cli.options import prepared, with_settings, with_span
+from jetstream_ingest.cli.options import with_settings, with_span
 from jetstream_ingest.cli.output import print_rows, say
 from jetstream_ingest.clock import LATEST_US
 from jetstream_ingest.metrics import DEAD_LETTER_REASONS
+from jetstream_ingest.operations.connect import prepared
 from jetstream_ingest.settings import Settings
 from jetstream_ingest.warehouse.dead_letters import REDRIVABLE, Selection
 from jetstream_ingest.warehouse.flush import flush
@@ -23,7 +24,7 @@ async def dlq(
         raise click.UsageError(
             "Give --reason backdated or --reason future. Gold has no place for an event without a time"
         )
-    async with prepared(settings) as warehouse:
+    async with prepared(settings, create=False) as warehouse:
         chosen = Selection(warehouse, list(reasons or DEAD_LETTER_REASONS), *(span_us or (0, LATEST_US)))
         if action == "redrive":
             say(f"Redrove {await chosen.redrive():,} dead letters.")

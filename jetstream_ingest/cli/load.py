@@ -1,17 +1,11 @@
-import asyncio
-import os
-from contextlib import suppress
-from typing import BinaryIO
-
 import click
 
-from jetstream_ingest.cli.options import prepared, with_settings, with_span
+from jetstream_ingest.cli.options import with_settings, with_span
 from jetstream_ingest.cli.output import progress, say
-from jetstream_ingest.errors import IngestError, Unavailable
-from jetstream_ingest.operations.load import Source, archives_among, find_sources
-from jetstream_ingest.operations.replay import Loaded, load_file
+from jetstream_ingest.errors import IngestError
+from jetstream_ingest.operations.load import Report
+from jetstream_ingest.operations.load import load as run_load
 from jetstream_ingest.settings import Settings
-from jetstream_ingest.warehouse.loader import Loader
 
 
 @click.command()
@@ -26,44 +20,16 @@ async def load(settings: Settings, sources: tuple[str, ...], span_us: tuple[int,
     """
     if not sources and not settings.has_archive:
         raise click.UsageError("Name a file, a folder, a gs:// URL, or - for standard input")
-    found = await asyncio.to_thread(find_sources, sources or [settings.archive], span_us)
-    total, problems = Loaded(), []
-    async with prepared(settings, None, *archives_among(sources)) as warehouse:
-        loader = Loader(warehouse)
-        with progress() as bar:
-            task = bar.add_task("Loading", total=len(found))
+    with progress() as bar:
+        task = bar.add_task("Loading", total=None)
 
-            async def load_one(done: int, source: Source, file: BinaryIO) -> Loaded:
-                def show(frames: int) -> None:
-                    total.frames += frames
-                    bar.update(task, completed=done + _share_read(file), description=f"Loaded {total.frames:,} frames")
+        def show(now: Report) -> None:
+            bar.update(task, completed=now.files_done, total=now.files, description=f"Loaded {now.frames:,} frames")
 
-                with file:
-                    when = source.received_us
-                    return await load_file(
-                        loader, file, source.name, received_us=when, trusted=bool(when), on_batch=show
-                    )
-
-            for done, source in enumerate(found):
-                try:
-                    file = await asyncio.to_thread(source.open)
-                    loaded = await load_one(done, source, file) if file else Loaded(problem="it does not exist")
-                except OSError as error:
-                    loaded = Loaded(problem=f"it cannot be opened ({error.strerror})")
-                except Unavailable as error:
-                    raise IngestError(f"Stopped at {source.label}; it is safe to load again. {error}") from None
-                total.unparsed += loaded.unparsed
-                if loaded.problem:
-                    problems.append(f"{source.label}: {loaded.problem}. {loaded.frames:,} frames were loaded from it")
-    unparsed = f" ({total.unparsed:,} malformed or rejected: see `dlq`)" if total.unparsed else ""
-    say(f"Loaded {total.frames:,} frames{unparsed} from {len(found):,} file{'s' * (len(found) != 1)}.")
-    if total.frames:
+        report = await run_load(settings, sources or [settings.archive], span_us, show)
+    unparsed = f" ({report.unparsed:,} malformed or rejected: see `dlq`)" if report.unparsed else ""
+    say(f"Loaded {report.frames:,} frames{unparsed} from {report.files:,} file{'s' * (report.files != 1)}.")
+    if report.frames:
         say("They are in bluesky_live now. `flush`, or a running daemon, takes them to gold and the marts.")
-    if problems:
-        raise IngestError("\n".join(problems))
-
-
-def _share_read(file: BinaryIO) -> float:
-    with suppress(OSError, ZeroDivisionError):  # a pipe has no size
-        return file.tell() / os.fstat(file.fileno()).st_size
-    return 0
+    if report.problems:
+        raise IngestError("\n".join(report.problems))

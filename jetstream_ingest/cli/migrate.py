@@ -1,7 +1,8 @@
 import click
 
-from jetstream_ingest.cli.options import warehouse_of, with_settings
+from jetstream_ingest.cli.options import with_settings
 from jetstream_ingest.marts.registry import Registry
+from jetstream_ingest.operations.connect import warehouse_of
 from jetstream_ingest.settings import Settings
 from jetstream_ingest.warehouse import s3queue, schema
 
@@ -17,7 +18,7 @@ async def migrate(settings: Settings, dry_run: bool, everything: bool) -> None:
             raise click.UsageError("--all goes with --dry-run")
         return _print(settings, schema.migrations(settings))
     ours = Registry(settings).tables
-    async with warehouse_of(settings) as warehouse:
+    async with warehouse_of(settings, create=not dry_run) as warehouse:
         if dry_run:
             return _print(settings, await schema.pending(warehouse, ours))
         applied = await schema.migrate(warehouse, ours)
@@ -26,8 +27,8 @@ async def migrate(settings: Settings, dry_run: bool, everything: bool) -> None:
 
 
 def _print(settings: Settings, steps: list[schema.Migration]) -> None:
-    database, ledger = schema.preamble(settings)
-    sections = {"the database": [database, f"USE `{settings.database}`", ledger]} if steps else {}
+    database, applied = schema.preamble(settings)
+    sections = {"the database": [database, f"USE `{settings.database}`", applied]} if steps else {}
     sections |= {step.name: step.statements for step in steps}
     if settings.load_mode == "s3queue":
         sections["the queue, which `run` creates"] = s3queue.ddl(settings, settings.skip_paths)

@@ -2,8 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, get_origin
 
@@ -11,13 +10,9 @@ import click
 import uvloop
 
 from jetstream_ingest import logs
-from jetstream_ingest.archive.catalog import Archive
-from jetstream_ingest.clickhouse.client import ClickHouse
 from jetstream_ingest.clock import LATEST_US, now_us, parse_time
 from jetstream_ingest.configuration import load_settings
 from jetstream_ingest.errors import ConfigError
-from jetstream_ingest.marts.registry import Registry
-from jetstream_ingest.operations.prepare import prepare
 from jetstream_ingest.settings import Settings
 
 Command = Callable[..., Any]
@@ -81,24 +76,3 @@ def with_span(command: Command) -> Command:
         return command(span_us=None if from_us is None and to_us is None else span_us, **arguments)
 
     return call
-
-
-def archive_of(settings: Settings) -> Archive | None:
-    return Archive(settings.archive) if settings.has_archive else None
-
-
-def warehouse_of(settings: Settings) -> ClickHouse:
-    if not settings.has_warehouse:
-        raise ConfigError("clickhouse: this command needs a warehouse. Give a URL or a folder, not none")
-    return ClickHouse(settings)
-
-
-@asynccontextmanager
-async def prepared(
-    settings: Settings, registry: Registry | None = None, *archives: Archive
-) -> AsyncIterator[ClickHouse]:
-    """The warehouse, migrated and told what the archives remember."""
-    registry = registry or Registry(settings)
-    async with warehouse_of(settings) as warehouse:
-        await prepare(warehouse, registry, archive_of(settings), *archives)
-        yield warehouse

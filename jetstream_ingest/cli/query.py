@@ -5,11 +5,12 @@ import sys
 
 import click
 
-from jetstream_ingest.cli.options import warehouse_of, with_settings
+from jetstream_ingest.cli.options import with_settings
 from jetstream_ingest.cli.output import print_table
 from jetstream_ingest.clickhouse.client import ClickHouse, ClickHouseError
 from jetstream_ingest.errors import IngestError, printable
 from jetstream_ingest.marts.named import DEFAULTS, named_queries
+from jetstream_ingest.operations.connect import warehouse_of
 from jetstream_ingest.settings import Settings
 from jetstream_ingest.warehouse import schema
 

@@ -1,12 +1,22 @@
+from contextlib import nullcontext
+
 import click
 
 from jetstream_ingest.cli.options import with_settings
-from jetstream_ingest.daemon.main import Daemon, stop_on_signals
+from jetstream_ingest.daemon.main import Daemon
+from jetstream_ingest.daemon.signals import Signals
+from jetstream_ingest.operations.connect import archive_of, warehouse_of
 from jetstream_ingest.settings import Settings
+from jetstream_ingest.web import endpoints
 
 
 @click.command()
 @with_settings(shown=Settings.model_fields)
 async def run(settings: Settings) -> None:
     """Run the daemon: feed to archive to warehouse."""
-    await Daemon(settings).run(stop_on_signals())
+    signals, archive = Signals(), archive_of(settings)
+    signals.listen()
+    async with warehouse_of(settings) if settings.has_warehouse else nullcontext() as warehouse:
+        daemon = Daemon(settings, archive, warehouse)
+        async with endpoints.serve(settings, daemon.health, archive, warehouse):
+            await daemon.run(signals)

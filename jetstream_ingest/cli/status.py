@@ -5,9 +5,9 @@ from typing import Any
 import click
 import orjson
 
-from jetstream_ingest.cli.options import archive_of, with_settings
+from jetstream_ingest.cli.options import with_settings
 from jetstream_ingest.cli.output import say
-from jetstream_ingest.clickhouse.client import ClickHouse
+from jetstream_ingest.operations.connect import archive_of, warehouse_of
 from jetstream_ingest.operations.status import status as read_status
 from jetstream_ingest.settings import Settings
 
@@ -17,7 +17,7 @@ from jetstream_ingest.settings import Settings
 @with_settings()
 async def status(settings: Settings, as_json: bool) -> None:
     """Show where each layer stands. Exits 1 if one cannot be read, or the schema has drifted."""
-    async with ClickHouse(settings) if settings.has_warehouse else nullcontext() as warehouse:
+    async with warehouse_of(settings, create=False) if settings.has_warehouse else nullcontext() as warehouse:
         report = await read_status(archive_of(settings), warehouse)
     if as_json:
         click.echo(orjson.dumps(report, option=orjson.OPT_INDENT_2))
@@ -53,6 +53,9 @@ def print_status(report: dict[str, Any]) -> None:
         last = warehouse["last_flush"]
         line("  flush", f"last at {last['started_at'][:19]}" if last else "none yet")
         line("  waiting", f"{warehouse['dirty_windows']} dirty windows")
+        if broken := warehouse["broken_parts"]:
+            line("  broken parts", f"{len(broken)} set aside, so rows are missing: {', '.join(broken[:5])}", "red")
+            line("", "`audit --repair`, then `marts rebuild`, restores them: see docs/operations.md#broken-parts")
         for run in warehouse["failing"]:
             line("  failing", f"{run['job']} {run['name']}: {run['error']}", "red")
     line("Gaps", len(report["gaps"]) or "none", "bold")

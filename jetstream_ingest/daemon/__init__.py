@@ -1,1 +1,1 @@
-"""The daemon: wiring, supervision, the scheduler and the HTTP endpoints."""
+"""The daemon: leadership, the recorder, the warehouse service, and their health."""

@@ -1,112 +1,123 @@
-"""The daemon's life: stand by, lead while the lease is held, and drain on a signal."""
+"""The daemon's life: stand by, lead while the lease is held, and drain when told to stop."""
 
 import asyncio
-import os
-import signal
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from functools import partial
 
 from jetstream_ingest import __version__, metrics
 from jetstream_ingest.archive.catalog import Archive
 from jetstream_ingest.archive.stores.base import Lease, LeaseLost
+from jetstream_ingest.batch import Bookmark
 from jetstream_ingest.clickhouse.client import ClickHouse
+from jetstream_ingest.clock import CLOCK_SKEW_US, now_us, parse_time
 from jetstream_ingest.daemon import systemd
-from jetstream_ingest.daemon.pipeline import DRAIN_SECONDS, Pipeline
-from jetstream_ingest.daemon.tasks import first_of, until
-from jetstream_ingest.daemon.vitals import Vitals
-from jetstream_ingest.errors import Unavailable
+from jetstream_ingest.daemon.channel import Channel
+from jetstream_ingest.daemon.health import Health
+from jetstream_ingest.daemon.recorder import Recorder
+from jetstream_ingest.daemon.signals import DRAIN_SECONDS, Signals
+from jetstream_ingest.daemon.sinks.archive import ArchiveSink
+from jetstream_ingest.daemon.sinks.base import Sink
+from jetstream_ingest.daemon.sinks.bronze import BronzeSink
+from jetstream_ingest.daemon.tasks import alongside, first_of
+from jetstream_ingest.daemon.warehouse_service import WarehouseService
+from jetstream_ingest.errors import ConfigError, Unavailable
 from jetstream_ingest.logs import log
 from jetstream_ingest.marts.registry import Registry
+from jetstream_ingest.retry import Retry
 from jetstream_ingest.settings import Settings
-from jetstream_ingest.web import endpoints
+from jetstream_ingest.warehouse import positions, schema
 
 _STANDBY_POLL_SECONDS = 0.5
-
-
-def stop_on_signals() -> asyncio.Event:
-    """The first SIGTERM or SIGINT drains. A second, or a drain that hangs, ends the process at once, which is safe."""
-    stop, loop = asyncio.Event(), asyncio.get_running_loop()
-
-    def abort() -> None:
-        log.warning("Ending without a full drain. The next start reads again whatever was not stored")
-        os._exit(1)
-
-    def on_signal() -> None:
-        if stop.is_set():
-            abort()
-        log.info("Draining; signal again to end at once")
-        systemd.notify("STOPPING=1")
-        loop.call_later(DRAIN_SECONDS + 7, abort)
-        stop.set()
-
-    for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, on_signal)
-    return stop
+_POSITION_SECONDS = 30
 
 
 class Daemon:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._registry = Registry(settings) if settings.has_warehouse else None
-        if self._registry:
-            self._registry.credentials()
-        self._archive = Archive(settings.archive) if settings.has_archive else None
-        self._vitals = Vitals(settings)
+    def __init__(self, settings: Settings, archive: Archive | None, warehouse: ClickHouse | None) -> None:
+        self.health = Health(settings)
+        self._settings, self._archive, self._warehouse = settings, archive, warehouse
+        self._registry = Registry(settings).with_credentials() if warehouse else None
+        self._retry = Retry(self.health.report)
 
-    async def run(self, stop: asyncio.Event) -> None:
+    async def run(self, signals: Signals) -> None:
         settings = self._settings
         log.info("Starting", version=__version__, archive=settings.archive, clickhouse=settings.clickhouse)
-        async with AsyncExitStack() as stack:
-            warehouse = await stack.enter_async_context(ClickHouse(settings)) if settings.has_warehouse else None
-            await stack.enter_async_context(endpoints.serve(settings, self._vitals, self._archive, warehouse))
-            systemd.notify("READY=1")
-            await first_of(self._serve_terms(warehouse, stop), systemd.feed_watchdog())
+        systemd.notify("READY=1")
+        async with alongside(systemd.feed_watchdog()):
+            while not signals.stop.is_set():
+                lease = self._archive.store.lease(settings.lease_seconds) if self._archive else None
+                try:
+                    await first_of(self._stand_by(lease), signals.stop.wait())
+                    if not signals.stop.is_set():
+                        await self._lead(lease, signals)
+                except LeaseLost as error:
+                    log.warning("Lost the lease; the next leader reads again what was not stored", problem=str(error))
+                finally:
+                    await _release(lease)
+                    self.health.step_down()
         log.info("Stopped")
 
-    async def _serve_terms(self, warehouse: ClickHouse | None, stop: asyncio.Event) -> None:
-        while not stop.is_set():
-            lease = self._archive.store.lease(self._settings.lease_seconds) if self._archive else None
-            try:
-                if not lease or await first_of(self._stand_by(lease), until(stop.is_set)):
-                    await self._lead(lease, warehouse, stop)
-            except LeaseLost as error:
-                log.warning(f"{error}. Standing by; whoever leads reads again what this replica had not stored")
-            finally:
-                await _release(lease)
-                self._vitals.reached_us = {}
-                self._vitals.clear()
-                metrics.warehouse_up.set(0)
-                metrics.schema_drift.set(0)
-                metrics.mart_failing.clear()
-
-    async def _stand_by(self, lease: Lease) -> bool:
-        self._vitals.role = "starting"
-        while not await self._vitals.persist("lease", partial(asyncio.to_thread, lease.acquire)):
-            if self._vitals.role != "standby":
+    async def _stand_by(self, lease: Lease | None) -> None:
+        self.health.role, told = "starting", False
+        while lease and not await self._retry("lease", partial(asyncio.to_thread, lease.acquire)):
+            if not told:
                 log.info("Standing by: another replica holds the lease")
-            self._vitals.role = "standby"
+            self.health.role, told = "standby", True
             await asyncio.sleep(_STANDBY_POLL_SECONDS)
-        return True
 
-    async def _lead(self, lease: Lease | None, warehouse: ClickHouse | None, stop: asyncio.Event) -> None:
+    async def _renew(self, lease: Lease) -> None:
+        while True:
+            await asyncio.sleep(lease.renew_seconds)
+            await self._retry("lease", partial(asyncio.to_thread, lease.renew))
+
+    async def _lead(self, lease: Lease | None, signals: Signals) -> None:
         log.info("Leading")
-        self._vitals.role = "leader"
-        archived = asyncio.Event()
-        pipeline = Pipeline(self._settings, self._registry, self._archive, lease, warehouse, self._vitals)
-        await first_of(pipeline.run(stop, archived.set), self._hold(lease, archived))
+        self.health.role, channel, service, refusal = "leader", Channel(), None, None
+        if self._warehouse and self._registry:
+            service = WarehouseService(self._warehouse, self._registry, self._archive, channel, self.health)
+        recorder = Recorder(self._settings, self._sink(lease, channel, service), self.health)
+        async with alongside(service.run(signals.reload) if service else None):
+            async with alongside(recorder.write(), self._renew(lease) if lease else None):
+                try:
+                    await first_of(recorder.read(), signals.stop.wait())
+                except ConfigError as error:  # the hosts refuse our filters; what was read must still be stored
+                    refusal = error
+                self.health.role, deadline = "draining", asyncio.get_running_loop().time() + DRAIN_SECONDS
+                await recorder.drain(deadline)
+            await _release(lease)  # the next leader need not wait for the warehouse
+            if service:
+                await service.drain(deadline)
+        if refusal:
+            raise refusal
 
-    async def _hold(self, lease: Lease | None, archived: asyncio.Event) -> None:
-        """Renew the lease, and give it up as soon as the last chunk is stored, ahead of the rest of the drain."""
+    def _sink(self, lease: Lease | None, channel: Channel, service: WarehouseService | None) -> Sink:
+        retry = Retry(self.health.report)
+        if self._archive and lease:
+            metrics.buffer_fill.labels("warehouse").set_function(lambda: channel.fill if service else 0)
+            return ArchiveSink(self._settings, self._archive, lease, retry, channel.send, self._where_warehouse_ends)
+        assert self._warehouse and service
+        return BronzeSink(self._warehouse, service.ready, retry)
 
-        async def renew(lease: Lease) -> None:
-            while True:
-                await asyncio.sleep(lease.renew_seconds)
-                await self._vitals.persist("lease", partial(asyncio.to_thread, lease.renew))
+    async def _where_warehouse_ends(self) -> Bookmark:
+        """Where an empty archive starts. Recording cannot wait long for it: the stretch then becomes a gap."""
 
-        if lease:
-            await first_of(renew(lease), archived.wait())
-            await _release(lease)
-        await asyncio.Event().wait()
+        async def read(warehouse: ClickHouse) -> positions.Position:
+            exists = "etl_state" in await schema.tables(warehouse)
+            return await positions.load(warehouse) if exists else positions.Position()
+
+        if not self._warehouse:
+            return Bookmark()
+        retry = Retry(lambda task, problem: None, Exception)
+        asking = retry("position", partial(read, self._warehouse))
+        found = await first_of(asking, retry.outage.wait(), asyncio.sleep(_POSITION_SECONDS))
+        if not isinstance(found, positions.Position):
+            log.warning("The archive is empty and the warehouse does not answer, so starting from `since`")
+            return Bookmark()
+        start_us = max(found.loaded_us, found.rejected) or found.bookmark.start_us
+        # An earlier `since` leaves no hole either, and a time ahead of the clock would mean live.
+        if not 0 < start_us <= parse_time(self._settings.since, now_us()) + CLOCK_SKEW_US:
+            return Bookmark()
+        log.warning("The archive is empty, so starting where the warehouse ends. Was its disk or bucket lost?")
+        return found.bookmark._replace(start_us=start_us)
 
 
 async def _release(lease: Lease | None) -> None:

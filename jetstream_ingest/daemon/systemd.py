@@ -19,4 +19,3 @@ async def feed_watchdog() -> None:
     while interval:
         notify("WATCHDOG=1")
         await asyncio.sleep(interval)
-    await asyncio.Event().wait()

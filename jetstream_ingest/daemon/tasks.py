@@ -1,22 +1,32 @@
-"""Two ways to wait."""
+"""Ways to run coroutines together. In each, a task that fails ends the rest, so none can die unnoticed."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 
-async def first_of(*coroutines: Coroutine[Any, Any, Any]) -> Any:
-    """Run them together until one returns or raises, and cancel the rest. So no task can die unnoticed."""
-    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+@asynccontextmanager
+async def alongside(*coroutines: Coroutine[Any, Any, Any] | None) -> AsyncIterator[list[asyncio.Task[Any]]]:
+    """Run these for as long as the block does."""
     try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(coroutine) for coroutine in coroutines if coroutine]
+            yield tasks
+            for task in tasks:
+                task.cancel()
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from errors.exceptions[0].__cause__
+
+
+async def first_of(*coroutines: Coroutine[Any, Any, Any]) -> Any:
+    """The result of whichever ends first."""
+    async with alongside(*coroutines) as tasks:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        return max(done, key=lambda task: task.exception() is not None).result()
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+    return next(task for task in tasks if task in done).result()
 
 
-async def until(condition: Callable[[], bool]) -> None:
-    while not condition():
-        await asyncio.sleep(0.05)
+async def wait_at_most(seconds: float, event: asyncio.Event) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

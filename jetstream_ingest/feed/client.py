@@ -8,24 +8,22 @@ from time import monotonic
 from websockets.exceptions import ConnectionClosed
 
 from jetstream_ingest import metrics
-from jetstream_ingest.batch import Bookmark
+from jetstream_ingest.batch import Bookmark, Delivery
 from jetstream_ingest.clock import DAY, now_us, parse_time
 from jetstream_ingest.errors import ConfigError, Unavailable, printable
 from jetstream_ingest.feed.connection import Connection
 from jetstream_ingest.feed.frames import validate
 from jetstream_ingest.feed.hosts import Hosts
-from jetstream_ingest.feed.intake import Delivery, Intake
-from jetstream_ingest.feed.resume import Place
+from jetstream_ingest.feed.intake import Intake
+from jetstream_ingest.feed.resume import Cursor
 from jetstream_ingest.feed.subscription import Refused, Zstd, subscribe
 from jetstream_ingest.feed.wire import BATCH_BYTES
 from jetstream_ingest.logs import log
 from jetstream_ingest.settings import Settings
 
-__all__ = ["Delivery", "Feed"]
-
 
 class Feed:
-    """Hands everything to `deliver` in order. The place moves only after that returns, so `read` may be cancelled."""
+    """Hands everything to `deliver` in order. The cursor moves only after that returns, so `read` may be cancelled."""
 
     def __init__(
         self,
@@ -33,24 +31,24 @@ class Feed:
         position_us: int,
         bookmark: Bookmark,
         deliver: Callable[[Delivery], Awaitable[None]],
-        problems: dict[str, str],
+        report: Callable[[str], None],
     ) -> None:
-        """`problems` has an entry `feed` whenever the host is at fault."""
-        self._settings, self._problems = settings, problems
-        problems["feed"] = "Not connected to Jetstream yet"
+        """`report` is told what is wrong with the host, or "" once nothing is."""
+        self._settings, self._report, self._problem = settings, report, ""
+        report("Not connected to Jetstream yet")
         position_us = position_us or bookmark.start_us
         since_us = 0 if settings.since == "now" else parse_time(settings.since, now_us())
-        self._place = Place.at_start(position_us, since_us, len(settings.jetstream), now_us())
+        self._cursor = Cursor.at_start(position_us, since_us, len(settings.jetstream), now_us())
         self._filtered = bool(settings.collections or settings.dids)
         probe = self._first_unfiltered if self._filtered else None
-        self._intake = Intake(self._place, bookmark, deliver, probe, fresh=not position_us)
+        self._intake = Intake(self._cursor, bookmark, deliver, probe, fresh=not position_us)
         self._zstd = Zstd(settings.zstd_dictionary, settings.max_frame_bytes) if settings.zstd_dictionary else None
         self._hosts = Hosts(settings.jetstream)
         self._bad_requests: set[str] = set()
 
     @property
     def position_us(self) -> int:
-        return self._place.position_us
+        return self._cursor.position_us
 
     async def hand_over(self) -> None:
         """Deliver what a cancelled `read` had gathered."""
@@ -59,25 +57,24 @@ class Feed:
     async def read(self) -> None:
         await self._intake.settle()
         while True:
-            host, before_us = self._hosts.current, self._place.cursor_us
+            host, before_us = self._hosts.current, self._cursor.time_us
             metrics.reconnects.labels(await self._try_host()).inc()
-            problem = self._problems.get("feed")
-            healthy = self._place.cursor_us > before_us or not problem
+            healthy = self._cursor.time_us > before_us or not self._problem
             await self._intake.settle()
             wait = self._hosts.choose(monotonic(), healthy=healthy)
             if self._hosts.current != host:
-                self._place.change_host()
-            if problem:
-                log.warning(f"{problem}. Trying again in {wait:.1f} s")
+                self._cursor.change_host()
+            if self._problem:
+                log.warning("Reconnecting", problem=self._problem, retry_seconds=round(wait, 1))
             await asyncio.sleep(wait)
 
     async def _try_host(self) -> str:
         """One connection, to its end. Returns why it ended."""
-        host, cursor_us, opened_us = self._hosts.current, self._place.cursor_us, now_us()
+        host, cursor_us, opened_us = self._hosts.current, self._cursor.time_us, now_us()
         try:
             async with subscribe(self._settings, host, cursor_us) as socket:
                 log.info("Subscribed", host=host, cursor=cursor_us or "live")
-                self._problems.pop("feed", None)
+                self._blame("")
                 self._bad_requests.clear()
                 self._intake.opened(opened_us)
                 with metrics.feed_connected.track_inprogress():
@@ -101,7 +98,8 @@ class Feed:
         return reason
 
     def _blame(self, what: object) -> None:
-        self._problems["feed"] = f"Jetstream host {self._hosts.current} {what}"
+        self._problem = f"Jetstream host {self._hosts.current} {what}" if what else ""
+        self._report(self._problem)
 
     async def _follow(self, socket: Connection) -> str:
         try:

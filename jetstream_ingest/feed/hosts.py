@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from jetstream_ingest.backoff import backoff
+from jetstream_ingest.retry import backoff
 
 _TRIES_PER_HOST = 2
 

@@ -13,12 +13,12 @@ FAILOVER_REWIND_US = 120 * SECOND
 
 
 @dataclass
-class Place:
+class Cursor:
     """How far the feed has been read. 0 means not known yet."""
 
     position_us: int = 0
     """The highest `time_us` that any host delivered."""
-    cursor_us: int = 0
+    time_us: int = 0
     """What to ask the current host for. 0 asks for the live feed."""
     since_us: int = 0
     """The user asked for nothing earlier."""
@@ -34,11 +34,11 @@ class Place:
         if high_us:
             self.position_us = max(self.position_us, high_us)
             # A host takes a cursor in the future to mean live, which would skip events.
-            self.cursor_us = max(self.cursor_us, min(high_us, now_us) - REWIND_US)
+            self.time_us = max(self.time_us, min(high_us, now_us) - REWIND_US)
 
     def change_host(self) -> None:
         if self.position_us:
-            self.cursor_us = max(self.since_us, self.position_us - FAILOVER_REWIND_US)
+            self.time_us = max(self.since_us, self.position_us - FAILOVER_REWIND_US)
 
 
 def find_gap(read_until_us: int, first_us: int) -> Gap | None:

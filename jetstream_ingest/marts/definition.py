@@ -1,6 +1,7 @@
 """One mart: a SQL file with a short header."""
 
 import hashlib
+import os
 import re
 from dataclasses import dataclass
 from importlib.resources.abc import Traversable
@@ -45,6 +46,12 @@ class Mart:
     def table(self) -> str:
         """The one that holds the rows."""
         return self.tables[0]
+
+    def credentials(self) -> dict[str, str]:
+        """What a source takes from the environment."""
+        if missing := [name for name in self.env if not os.environ.get(name)]:
+            raise ConfigError(f"Source {self.name} ({self.file}) needs {', '.join(missing)}: set it in the environment")
+        return {name: os.environ[name] for name in self.env}
 
 
 def fingerprint(*values: object) -> str:

@@ -1,10 +1,10 @@
 """All marts, shipped and the user's, checked against one another and put in the order to build them."""
 
-import os
 import re
 from graphlib import CycleError, TopologicalSorter
 from importlib.resources import files
 from importlib.resources.abc import Traversable
+from typing import Self
 
 from jetstream_ingest.errors import ConfigError
 from jetstream_ingest.marts.definition import Mart, fingerprint, parse
@@ -52,14 +52,11 @@ class Registry:
         """Changes with the mart's SQL, and with that of whatever it reads."""
         return fingerprint([one.checksum for one in (*self.inputs(mart), mart)])
 
-    def credentials(self) -> dict[str, str]:
-        """What the sources take from the environment."""
+    def with_credentials(self) -> Self:
+        """Refuse now, rather than at its build, a source whose variables are not set."""
         for mart in self.marts:
-            if missing := [name for name in mart.env if not os.environ.get(name)]:
-                raise ConfigError(
-                    f"Source {mart.name} ({mart.file}) needs {', '.join(missing)}: set it in the environment"
-                )
-        return {name: os.environ[name] for mart in self.marts for name in mart.env}
+            mart.credentials()
+        return self
 
     def _check_reads(self, mart: Mart) -> list[str]:
         if unknown := [name for name in mart.reads if name not in self._owners and name not in LAYERS]:

@@ -7,16 +7,17 @@ from jetstream_ingest.errors import IngestError
 from jetstream_ingest.marts import tables
 from jetstream_ingest.marts.definition import Mart, tables_of
 from jetstream_ingest.marts.registry import KPI_HOURLY, Registry
-from jetstream_ingest.warehouse import ledger
+from jetstream_ingest.warehouse import runs
+from jetstream_ingest.warehouse.state import RETIRED
 
 
 async def retired(warehouse: ClickHouse, registry: Registry) -> set[str]:
-    saved = await ledger.load(warehouse, "retire", "marts")
-    return {mart.name for mart in registry.marts if saved.get(mart.name, ledger.Saved()).value == mart.checksum}
+    saved = await RETIRED.load(warehouse)
+    return {mart.name for mart in registry.marts if saved.get(mart.name) == mart.checksum}
 
 
 async def revive(warehouse: ClickHouse, names: Iterable[str]) -> None:
-    await ledger.save(warehouse, "retire", "marts", dict.fromkeys(names, ""))
+    await RETIRED.save(warehouse, dict.fromkeys(names))
 
 
 async def retire(warehouse: ClickHouse, registry: Registry, name: str) -> None:
@@ -29,9 +30,10 @@ async def retire(warehouse: ClickHouse, registry: Registry, name: str) -> None:
     others: list[Mart | tables.Built] = [*built.values(), *(one for one in registry.marts if one.name not in away)]
     if readers := sorted({one.name for one in others if {known.name, *its_tables} & set(one.reads)} - {KPI_HOURLY}):
         raise IngestError(f"{known.name} is read by {', '.join(readers)}: retire those first")
-    async with ledger.recorded(warehouse, "retire", known.name):
+    await tables.refuse_foreign(warehouse, its_tables)
+    async with runs.recorded(warehouse, "retire", known.name):
         if mart:
-            await ledger.save(warehouse, "retire", "marts", {mart.name: mart.checksum})
+            await RETIRED.save(warehouse, {mart.name: mart.checksum})
         await tables.drop_stages(warehouse, its_tables[0])
         for table in reversed(its_tables):
             await tables.drop(warehouse, table)

@@ -1,21 +1,20 @@
 """The tables that marts are built into: what each says of itself, and how one is replaced unseen."""
 
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
 import orjson
 
-from jetstream_ingest.clickhouse.client import ClickHouse, ClickHouseError, Params, literal
-from jetstream_ingest.errors import Unavailable
-from jetstream_ingest.marts.definition import Mart, tables_of
+from jetstream_ingest.clickhouse.client import ClickHouse, ClickHouseError, literal
+from jetstream_ingest.errors import IngestError, Unavailable
+from jetstream_ingest.marts.definition import tables_of
 from jetstream_ingest.warehouse import schema
-from jetstream_ingest.warehouse.statements import DURABLE, OURS, engine
+from jetstream_ingest.warehouse.statements import OURS
 
 _STAGE = "_stage_"
 _MARK = f"{OURS} mart "
-_PARTITIONS = {"daily": "PARTITION BY day", "kpi": "PARTITION BY toDate(hour, 'UTC')"}
 
 
 class Built(NamedTuple):
@@ -33,7 +32,11 @@ class Built(NamedTuple):
         return literal(_MARK + orjson.dumps(self._asdict()).decode())
 
 
-class Superseded(Unavailable):
+class MartError(IngestError):
+    """One mart cannot be built. The others can."""
+
+
+class Superseded(MartError):
     """Another process started to build the same mart."""
 
 
@@ -48,28 +51,12 @@ async def built(warehouse: ClickHouse) -> dict[str, Built]:
     }
 
 
-async def definition(warehouse: ClickHouse, mart: Mart, select: str, params: Params) -> str:
-    """The columns and the engine of a table for what `select` returns."""
-    described = await warehouse.output(f"DESCRIBE ({select})", params, form="JSONCompactEachRow")
-    columns = dict(orjson.loads(line)[:2] for line in described.splitlines())
-    if missing := [name for name in mart.grain if name not in columns]:
-        raise ClickHouseError(f"the grain names {missing[0]}, which the SELECT does not return")
-    if mart.kind == "daily" and columns["day"] != "Date":
-        raise ClickHouseError(f"day is a {columns['day']}: select the day of $events as it is")
-    if mart.kind == "kpi" and (columns.keys() != {"hour", "value"} or not columns["hour"].startswith("DateTime")):
-        raise ClickHouseError("a KPI selects two columns: toStartOfHour(bluesky_ts) AS hour, and value")
-    if mart.kind == "live":
-        # Rows come more than once and in any order, and only these give the same answer regardless.
-        idempotent = ("max", "min", "argMax", "argMin", "uniq", "groupUniqArray", "groupBitOr", "groupBitAnd")
-        for name, kind in columns.items():
-            if name not in mart.grain and not kind.partition("AggregateFunction(")[2].startswith(idempotent):
-                raise ClickHouseError(f"{name} must be in the grain, or a state of one of {', '.join(idempotent)}")
-    family = "AggregatingMergeTree" if mart.kind == "live" else "MergeTree"
-    return (
-        f"({', '.join(f'`{name}` {kind} CODEC(ZSTD(1))' for name, kind in columns.items())}) "
-        f"ENGINE = {engine(family, warehouse.settings)} {_PARTITIONS.get(mart.kind, '')} "
-        f"ORDER BY ({', '.join(f'`{name}`' for name in mart.grain)}) SETTINGS {DURABLE}, allow_nullable_key = 1"
-    )
+async def refuse_foreign(warehouse: ClickHouse, names: Collection[str]) -> dict[str, str]:
+    """Called right before any table is replaced or dropped. Returns what `schema.tables` does."""
+    comments = await schema.tables(warehouse)
+    if foreign := [name for name in names if not comments.get(name, OURS).startswith(OURS)]:
+        raise MartError(f"{foreign[0]} is a table that jetstream-ingest did not create. Rename it, or the mart")
+    return comments
 
 
 @asynccontextmanager
@@ -84,7 +71,7 @@ async def stage(warehouse: ClickHouse, table: str, shape: str) -> AsyncIterator[
     try:
         await drop_stages(warehouse, table, keep=name)
         yield name
-    except ClickHouseError as error:
+    except (ClickHouseError, MartError) as error:
         if name not in await schema.tables(warehouse):
             raise Superseded(f"Another process is building {table}: try again when it is done") from error
         with suppress(Unavailable):
@@ -101,10 +88,15 @@ async def drop_stages(warehouse: ClickHouse, table: str = "", keep: str = "") ->
 
 
 async def publish(warehouse: ClickHouse, staged: str, table: str) -> None:
-    if table in await schema.tables(warehouse):
+    if table in await refuse_foreign(warehouse, [table]):
         await warehouse.execute(f"EXCHANGE TABLES `{staged}` AND `{table}`")
     else:
         await warehouse.execute(f"RENAME TABLE `{staged}` TO `{table}`")
+
+
+async def publish_view(warehouse: ClickHouse, name: str, select: str, comment: str) -> None:
+    await refuse_foreign(warehouse, [name])
+    await warehouse.execute(f"CREATE OR REPLACE VIEW `{name}` AS ({select}) COMMENT {comment}")
 
 
 async def drop(warehouse: ClickHouse, table: str) -> None:

@@ -18,7 +18,7 @@ from jetstream_ingest.clickhouse.client import ClickHouse, literal
 from jetstream_ingest.clock import DAY, SECOND, now_us
 from jetstream_ingest.errors import Unavailable
 from jetstream_ingest.operations.replay import load_entry
-from jetstream_ingest.warehouse import flush, ledger, retention, schema
+from jetstream_ingest.warehouse import flush, retention, runs, schema
 from jetstream_ingest.warehouse.grouping import groups
 from jetstream_ingest.warehouse.loader import Loader
 from jetstream_ingest.warehouse.statements import statements
@@ -161,7 +161,7 @@ async def _repair(
     await flush.flush(warehouse)
     for finding in findings:
         if finding.problem == "doubled":
-            async with ledger.recorded(warehouse, "repair", schema.GOLD) as run:
+            async with runs.recorded(warehouse, "repair", schema.GOLD) as run:
                 run.rows, run.span_us = (
                     finding.events,
                     (finding.window_us, finding.window_us + flush.WINDOW_SECONDS * SECOND),

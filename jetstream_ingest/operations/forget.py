@@ -1,14 +1,45 @@
 """Erases forgotten accounts from the warehouse. The loader keeps their later events out."""
 
+import asyncio
+from collections.abc import Iterable
+from typing import NamedTuple
+
 from jetstream_ingest.clickhouse.client import ClickHouse, literal
 from jetstream_ingest.clock import SECOND, now_us
 from jetstream_ingest.marts import tables
 from jetstream_ingest.marts.definition import tables_of
-from jetstream_ingest.warehouse import ledger
+from jetstream_ingest.marts.registry import Registry
+from jetstream_ingest.marts.runner import Outcome, Runner
+from jetstream_ingest.operations.connect import archive_of, prepared
+from jetstream_ingest.settings import Settings
+from jetstream_ingest.warehouse import forgotten, runs
 from jetstream_ingest.warehouse.schema import BRONZE, DEAD_LETTERS, GOLD, SILVER
+from jetstream_ingest.warehouse.state import ERASED
 
 _SETTLED_US = 150 * SECOND  # longer than any insert that began before the account was forgotten
 _RAW_DID = """extract(raw, '"did"\\\\s*:\\\\s*"([^"]*)"')"""
+
+
+class Report(NamedTuple):
+    events: int = 0
+    """Erased from gold."""
+    not_rebuilt: tuple[str, ...] = ()
+    """The marts that may still show the accounts."""
+    marts: Outcome | None = None
+
+
+async def forget(settings: Settings, dids: Iterable[str]) -> Report:
+    registry, digests = Registry(settings), set(map(forgotten.digest, dids))
+    if archive := archive_of(settings):  # first, so that it holds even if the warehouse is down, or rebuilt later
+        for digest in digests:
+            await asyncio.to_thread(archive.save_forgotten, digest)
+    if not settings.has_warehouse:
+        return Report()
+    async with prepared(settings) as warehouse:
+        await forgotten.save(warehouse, digests)
+        events, built = await erase(warehouse), await tables.built(warehouse)
+        left = tuple(sorted(name for name in built if not (settings.build_marts and registry.get(name))))
+        return Report(events, left, await Runner(warehouse, registry).refresh() if settings.build_marts else None)
 
 
 async def erase(warehouse: ClickHouse, *, only_settled: bool = False) -> int:
@@ -16,7 +47,7 @@ async def erase(warehouse: ClickHouse, *, only_settled: bool = False) -> int:
 
     An insert that was under way may yet commit, so an account counts as gone only after a pass that starts later.
     """
-    done = await ledger.load(warehouse, "forget", "accounts")
+    done = await ERASED.load(warehouse)
     rows = await warehouse.rows(
         "SELECT did_sha256, toUnixTimestamp64Micro(min(forgotten_at)) AS at_us FROM forgotten_accounts GROUP BY 1"
     )
@@ -30,7 +61,7 @@ async def erase(warehouse: ClickHouse, *, only_settled: bool = False) -> int:
     def is_theirs(did: str) -> str:
         return f"lower(hex(SHA256({did}))) IN {literal(digests)}"
 
-    async with ledger.recorded(warehouse, "forget", "accounts") as run:
+    async with runs.recorded(warehouse, "forget", "accounts") as run:
         await _delete(warehouse, BRONZE, is_theirs("data.did"))
         await _delete(warehouse, SILVER, is_theirs("data.did"))
         await _delete(warehouse, DEAD_LETTERS, is_theirs(f"if(raw = '', data.did, {_RAW_DID})"))

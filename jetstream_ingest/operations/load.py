@@ -1,88 +1,68 @@
-"""`load`: turns the user's sources into files to read. It never moves the warehouse's position."""
+"""`load`: reads the user's files into bronze. It never moves the warehouse's position."""
 
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from pathlib import Path
-from typing import BinaryIO, NamedTuple
+import asyncio
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import BinaryIO
 
-from jetstream_ingest.archive.catalog import Archive
-from jetstream_ingest.archive.chunk import time_in_name
-from jetstream_ingest.errors import IngestError
-
-
-class Source(NamedTuple):
-    label: str
-    name: str
-    """What bronze records as `_file`."""
-    open: Callable[[], BinaryIO | None]
-    received_us: int = 0
-    """Known only for what the daemon wrote to an archive."""
+from jetstream_ingest.errors import IngestError, Unavailable
+from jetstream_ingest.operations.connect import prepared
+from jetstream_ingest.operations.replay import Loaded, load_file
+from jetstream_ingest.operations.sources import Source, archives_among, find_sources
+from jetstream_ingest.settings import Settings
+from jetstream_ingest.warehouse.loader import Loader
 
 
-def archives_among(places: Sequence[str]) -> list[Archive]:
-    """The places that may know of forgotten accounts and gaps."""
-    return [Archive(p) for p in places if (p.startswith("gs://") and not _object(p)) or Path(p, "state").is_dir()]
+@dataclass
+class Report:
+    files: int
+    files_done: float = 0
+    frames: int = 0
+    unparsed: int = 0
+    problems: list[str] = field(default_factory=list)
 
 
-def find_sources(places: Sequence[str], span_us: tuple[int, int] | None) -> list[Source]:
-    """Blocks. With a span, every place must be an archive."""
-    sources: list[Source] = []
-    for place in places:
-        try:
-            found = list(_sources(place, span_us))
-        except OSError as error:
-            raise IngestError(f"{error.filename} cannot be read ({error.strerror}). Nothing was loaded") from None
-        if not found:
-            raise IngestError(f"{place} holds nothing to load{' in that range' if span_us else ''}")
-        sources += found
-    return sources
+async def load(
+    settings: Settings,
+    places: Sequence[str],
+    span_us: tuple[int, int] | None = None,
+    on_progress: Callable[[Report], None] = lambda report: None,
+) -> Report:
+    """A file that cannot be read is among the report's problems, and the others are still loaded."""
+    sources = await asyncio.to_thread(find_sources, places, span_us)
+    report = Report(len(sources))
+
+    async def load_one(done: int, source: Source, file: BinaryIO) -> Loaded:
+        def count(frames: int) -> None:
+            report.frames, report.files_done = report.frames + frames, done + _share_read(file)
+            on_progress(report)
+
+        with file:
+            when = source.received_us
+            return await load_file(loader, file, source.name, received_us=when, trusted=bool(when), on_batch=count)
+
+    async with prepared(settings, *archives_among(places)) as warehouse:
+        loader = Loader(warehouse)
+        for done, source in enumerate(sources):
+            before = report.frames
+            try:
+                file = await asyncio.to_thread(source.open)
+                loaded = await load_one(done, source, file) if file else Loaded(problem="it does not exist")
+            except OSError as error:
+                loaded = Loaded(report.frames - before, problem=f"it cannot be read ({error.strerror})")
+            except Unavailable as error:
+                raise IngestError(f"Stopped at {source.label}; it is safe to load again. {error}") from None
+            report.unparsed += loaded.unparsed
+            if loaded.problem:
+                report.problems.append(
+                    f"{source.label}: {loaded.problem}. {loaded.frames:,} frames were loaded from it"
+                )
+    return report
 
 
-def _object(url: str) -> bool:
-    return url.count("/") > 2 and url.endswith((".gz", ".zst", ".jsonl", ".ndjson", ".json", ".csv"))
-
-
-def _sources(place: str, span_us: tuple[int, int] | None) -> Iterator[Source]:
-    path, in_bucket = Path(place), place.startswith("gs://")
-    if place != "-" and not in_bucket and not path.exists():
-        raise IngestError(f"{place} does not exist: give a file, a folder, gs://bucket/prefix, or - for standard input")
-    if (in_bucket and not _object(place)) or (span_us and path.is_dir()):
-        archive = Archive(place)
-        for entry in archive.covering(*span_us) if span_us else archive.entries():
-            opener = partial(archive.store.open, entry.name)
-            yield Source(f"{place.rstrip('/')}/{entry.name}", entry.name, opener, entry.time_us)
-    elif span_us:
-        raise IngestError(f"--from and --to choose among an archive's chunks, and {place} is not an archive")
-    elif place == "-":
-        yield Source("standard input", "-", lambda: sys.stdin.buffer)
-    elif in_bucket:
-        folder, _, name = place.rpartition("/")
-        yield Source(place, name, partial(Archive(folder).store.open, name), time_in_name(name, rejected=True))
-    elif path.is_dir():
-        for file in _walk(path, set()):
-            yield _file(file, file.relative_to(path).as_posix())
-    else:
-        yield _file(path, path.name)
-
-
-def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    """`rglob` would pass over linked and unreadable folders without a word."""
-    seen.add(folder.resolve())
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or path.name in ("__MACOSX", "lost+found") or _is_archive_state(path):
-            continue
-        if path.is_file() or not path.exists():  # a broken link is reported when it is opened
-            yield path
-        elif path.is_dir() and path.resolve() not in seen:
-            yield from _walk(path, seen)
-
-
-def _is_archive_state(path: Path) -> bool:
-    """A copy of a bucket may have no lease."""
-    return path.name == "state" and any((path / name).exists() for name in ("lease", "bookmark.json", "drafts"))
-
-
-def _file(path: Path, name: str) -> Source:
-    name = name.encode(errors="replace").decode()
-    return Source(str(path), name, lambda: path.open("rb"), time_in_name(path.name, rejected=True))
+def _share_read(file: BinaryIO) -> float:
+    with suppress(OSError, ZeroDivisionError):  # a pipe has no size
+        return file.tell() / os.fstat(file.fileno()).st_size
+    return 0

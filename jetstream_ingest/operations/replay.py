@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import BinaryIO
 
 from jetstream_ingest.archive.catalog import Archive, Entry
+from jetstream_ingest.archive.chunk import read_previous
 from jetstream_ingest.archive.reader import Unreadable, read_frames
 from jetstream_ingest.batch import FRAME_OVERHEAD, Batch
 from jetstream_ingest.clock import now_us
@@ -26,6 +27,8 @@ class Loaded:
     """Of those, the ones that went straight to the dead letters."""
     problem: str = ""
     """Why the file was not read to its end."""
+    previous_us: int | None = None
+    """For a chunk, the one that it says it follows."""
 
 
 async def load_file(
@@ -63,8 +66,14 @@ async def load_entry(loader: Loader, archive: Archive, entry: Entry) -> Loaded:
     file = await asyncio.to_thread(archive.store.open, entry.name)
     if not file:
         raise Unavailable(f"{entry.name} left the archive after it was listed: try again")
-    with file:
-        return await load_file(loader, file, entry.name, received_us=entry.time_us, trusted=True)
+    try:
+        with file:
+            previous_us = await asyncio.to_thread(read_previous, file)
+            loaded = await load_file(loader, file, entry.name, received_us=entry.time_us, trusted=True)
+    except OSError as error:
+        remedy = "If that lasts, restore it, or remove it to go on with a gap"
+        raise Unavailable(f"{entry.name} cannot be read ({error.strerror}). {remedy}") from None
+    return replace(loaded, previous_us=previous_us)
 
 
 def _batches(file: BinaryIO, loaded: Loaded, trusted: bool) -> Iterator[Batch]:

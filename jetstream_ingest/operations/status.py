@@ -10,7 +10,7 @@ from jetstream_ingest.clickhouse.client import ClickHouse
 from jetstream_ingest.clock import SECOND, iso, now_us
 from jetstream_ingest.errors import IngestError
 from jetstream_ingest.metrics import DEAD_LETTER_REASONS
-from jetstream_ingest.warehouse import flush, positions, schema
+from jetstream_ingest.warehouse import flush, parts, positions, schema
 
 
 async def status(archive: Archive | None, warehouse: ClickHouse | None) -> dict[str, Any]:
@@ -67,14 +67,16 @@ async def _warehouse(warehouse: ClickHouse) -> dict[str, Any]:
     latest = await warehouse.rows(
         "SELECT job, name, started_at, rows, duration_seconds, status, error FROM etl_runs "
         "WHERE job IN ('flush', 'mart', 'live') "
-        "AND started_at >= (SELECT max(started_at) FROM etl_runs) - INTERVAL 1 DAY "
+        "AND started_at <= now64(6) "  # a clock that ran fast must not keep an old run the latest
+        "AND started_at >= (SELECT max(started_at) FROM etl_runs WHERE started_at <= now64(6)) - INTERVAL 1 DAY "
         "ORDER BY started_at DESC LIMIT 1 BY job = 'flush', name"
     )
     return {
-        **_position(positions.reached_us(saved)),
+        **_position(saved.loaded_us),
         "rows": {layer: await warehouse.value(f"SELECT count() FROM {table}") for layer, table in layers.items()},
         "dirty_windows": sum(unflushed),
         "dead_letters": dict.fromkeys(DEAD_LETTER_REASONS, 0) | {row["reason"]: row["events"] for row in counts},
+        "broken_parts": await parts.broken(warehouse),
         "last_flush": next((run for run in latest if run["job"] == "flush"), None),
         "failing": [run for run in latest if run["status"] != "ok"],
     }

@@ -192,7 +192,7 @@ async def serve(
     """Serve `/subscribe` and yield the host's URL. Port 0 picks a free port.
 
     With `paced`, no frame is sent before the clock reaches its time. A slow reader is waited for, never dropped,
-    and a socket stays open when the source runs out.
+    and when the source runs out the socket stays open, in case it gains more.
     """
 
     async def handle(connection: websocket.ServerConnection) -> None:
@@ -241,9 +241,9 @@ async def _send_frames(
     connection: websocket.ServerConnection, source: Source, subscription: _Subscription, paced: bool
 ) -> None:
     await subscription.ready.wait()
-    frames = await asyncio.to_thread(_seek, source, subscription.cursor)
+    frames, batch = await asyncio.to_thread(_seek, source, subscription.cursor)
     with suppress(ConnectionClosed):
-        while batch := list(itertools.islice(frames, _FRAMES_PER_WRITE)):
+        while True:
             due: list[bytes] = []
             for time_us, frame in batch:
                 while paced and (wait_us := time_us - _now_us()) > 0:
@@ -254,13 +254,14 @@ async def _send_frames(
                     due.append(frame)
             await _write(connection, due)
             # A fast reader never makes a write wait, and other connections need their turn.
-            await asyncio.sleep(0)
+            await asyncio.sleep(0 if batch else 0.05)
+            batch = list(itertools.islice(frames, _FRAMES_PER_WRITE))
 
 
-def _seek(source: Source, cursor: int | None) -> Iterator[tuple[int, bytes]]:
+def _seek(source: Source, cursor: int | None) -> tuple[Iterator[tuple[int, bytes]], list[tuple[int, bytes]]]:
     """Fetch the first frame, which is the slow one."""
     frames = iter(source(cursor))
-    return itertools.chain(list(itertools.islice(frames, 1)), frames)
+    return frames, list(itertools.islice(frames, 1))
 
 
 async def _write(connection: websocket.ServerConnection, frames: list[bytes]) -> None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from jetstream_ingest.clickhouse.client import ClickHouse
-from jetstream_ingest.warehouse import ledger
+from jetstream_ingest.warehouse import runs
 
 REDRIVABLE = ("late", "backdated", "future")
 _CHOSEN = (
@@ -39,7 +39,7 @@ class Selection:
     async def redrive(self) -> int:
         """Mark them for gold, which the next flush sees to. Returns how many."""
         columns = "data, kind, scrape_ts, bluesky_ts, dedup_hash, reason"
-        async with ledger.recorded(self._warehouse, "redrive", "bluesky_dlq") as run:
+        async with runs.recorded(self._warehouse, "redrive", "bluesky_dlq") as run:
             run.rows = await self._warehouse.execute(
                 f"INSERT INTO bluesky_dlq ({columns}, for_gold) SELECT {columns}, 1 FROM bluesky_dlq FINAL "
                 f"WHERE {_CHOSEN} AND reason IN {REDRIVABLE} AND NOT for_gold",

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from jetstream_ingest import metrics
 from jetstream_ingest.clickhouse.client import ClickHouse, ClickHouseError, literal
-from jetstream_ingest.warehouse import ledger, parts
+from jetstream_ingest.warehouse import parts, runs
 from jetstream_ingest.warehouse.grouping import groups
 from jetstream_ingest.warehouse.schema import DEAD_LETTERS, SILVER
+from jetstream_ingest.warehouse.state import FLUSHED, Saved
 from jetstream_ingest.warehouse.statements import statements
 
 WINDOW_SECONDS = 1200
@@ -19,21 +20,22 @@ class Window(NamedTuple):
     """A partition that is bound for gold, and what its last flush saw of it."""
 
     partition: parts.Partition
-    flushed: ledger.Saved
+    flushed: Saved[parts.Parts]
 
     @property
     def dirty(self) -> bool:
-        return self.partition.state != self.flushed.value
+        return self.partition.parts != self.flushed.value
 
     @property
     def new_blocks(self) -> parts.Blocks:
-        return parts.unseen(self.partition.state, self.flushed.value)
+        return self.partition.parts.since(self.flushed.value)
 
 
 async def windows(warehouse: ClickHouse, table: str) -> list[Window]:
     found = [partition for partition in await parts.partitions(warehouse, table) if partition.for_gold]
-    flushed = await ledger.load(warehouse, "flush", table, [partition.id for partition in found]) if found else {}
-    return [Window(partition, flushed.get(partition.id, ledger.Saved())) for partition in found]
+    # The keys of earlier partitions pile up, and are never asked for again.
+    flushed = await FLUSHED.of(table).load_dated(warehouse, found[0].id) if found else {}
+    return [Window(partition, flushed.get(partition.id, Saved(parts.Parts(), 0))) for partition in found]
 
 
 async def dirty_windows(warehouse: ClickHouse) -> list[Window]:
@@ -43,8 +45,8 @@ async def dirty_windows(warehouse: ClickHouse) -> list[Window]:
 async def unflushed(warehouse: ClickHouse, table: str) -> str:
     """SQL for the rows of `table` that no flush has seen. A merge makes a window dirty, but adds no such row."""
     dirty = [window for window in await windows(warehouse, table) if window.dirty]
-    never_flushed = [window.partition.id for window in dirty if not window.flushed.value]
-    return parts.condition({w.partition.id: w.new_blocks for w in dirty if w.flushed.value}, never_flushed)
+    never_flushed = [window.partition.id for window in dirty if not window.flushed.at_us]
+    return parts.condition({w.partition.id: w.new_blocks for w in dirty if w.flushed.at_us}, never_flushed)
 
 
 async def flush(warehouse: ClickHouse) -> int:
@@ -79,13 +81,13 @@ async def _flush(warehouse: ClickHouse, group: list[Window]) -> int:
         # A day of late events is scattered all over gold, so take only what is new, and probe by key.
         scope = parts.condition({window.partition.id: window.new_blocks for window in group})
         probe = f"(bluesky_ts, dedup_hash) IN (SELECT bluesky_ts, dedup_hash FROM {table} WHERE {scope})"
-    async with ledger.recorded(warehouse, "flush", table) as run:
-        run.state = {window.partition.id: window.partition.state for window in group}
+    async with runs.recorded(warehouse, "flush", table) as run:
+        run.state = FLUSHED.encode({window.partition.id: window.partition.parts for window in group})
         ends = "[toUnixTimestamp64Micro(min(bluesky_ts)), toUnixTimestamp64Micro(max(bluesky_ts))]"
         first_us, last_us = await warehouse.value(f"SELECT {ends} FROM {table} WHERE {scope}")
         run.span_us = (first_us, last_us) if last_us else None
         if warehouse.settings.topology == "replicated":
-            # Another replica may lack parts that the ledger would then call flushed.
+            # Another replica may lack parts that would then count as flushed.
             scope += f" AND NOT throwIf(hostName() != {literal(group[0].partition.host)}, 'Another replica answered')"
         (statement,) = statements("flush.sql", warehouse.settings, source=table, scope=scope, probe=probe)
         run.rows = await warehouse.write_gold(statement)

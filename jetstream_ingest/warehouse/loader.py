@@ -1,7 +1,6 @@
 """Inserts batches into bronze, and turns the events that ClickHouse cannot hold into dead letters."""
 
 import asyncio
-import hashlib
 import re
 from itertools import accumulate
 
@@ -10,8 +9,8 @@ import orjson
 from jetstream_ingest import metrics
 from jetstream_ingest.batch import Batch, Invalid
 from jetstream_ingest.clickhouse.client import ClickHouse, ClickHouseError, tsv
-from jetstream_ingest.clock import now_us
-from jetstream_ingest.warehouse.ledger import timestamp
+from jetstream_ingest.clock import now_us, timestamp
+from jetstream_ingest.warehouse import forgotten
 from jetstream_ingest.warehouse.schema import BRONZE, skipped_paths
 from jetstream_ingest.warehouse.statements import json_type
 
@@ -26,15 +25,6 @@ _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _DATA_ERRORS = {6, 26, 27, 33, 36, 38, 41, 53, 70, 72, 117, 131, 167, 306, 386}
 # Both cost more CPU than they save: the batches are small, and the flush leaves out copies anyway.
 _CHEAPLY = {"input_format_parallel_parsing": "0", "optimize_on_insert": "0"}
-
-
-def digest(did: str) -> str:
-    """How a forgotten account is known, without keeping its DID."""
-    return hashlib.sha256(did.encode()).hexdigest()
-
-
-async def forgotten(warehouse: ClickHouse) -> set[str]:
-    return set(await warehouse.value("SELECT groupArray(did_sha256) FROM forgotten_accounts"))
 
 
 def _too_deep(frames: list[bytes]) -> dict[bytes, str]:
@@ -73,11 +63,11 @@ class Loader:
 
     async def _without_forgotten(self, frames: list[bytes]) -> list[bytes]:
         if await self._warehouse.value("SELECT uniqExact(did_sha256) FROM forgotten_accounts") != len(self._forgotten):
-            self._forgotten = await forgotten(self._warehouse)
+            self._forgotten = await forgotten.load(self._warehouse)
         if not self._forgotten:
             return frames
         kept = await asyncio.to_thread(
-            lambda: [f for f in frames if digest(orjson.loads(f)["did"]) not in self._forgotten]
+            lambda: [f for f in frames if forgotten.digest(orjson.loads(f)["did"]) not in self._forgotten]
         )
         metrics.events_dropped.labels("forgotten").inc(len(frames) - len(kept))
         return kept

@@ -5,8 +5,9 @@ block number, a part's name gives the numbers it spans, and a merge never spans 
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 from jetstream_ingest.clickhouse.client import ClickHouse, literal
 from jetstream_ingest.warehouse.schema import DEAD_LETTERS
@@ -14,11 +15,41 @@ from jetstream_ingest.warehouse.schema import DEAD_LETTERS
 Blocks = list[tuple[int, int]]
 
 
+@dataclass(frozen=True)
+class Parts:
+    """The parts of one partition at one moment."""
+
+    checksums: Mapping[str, str] = field(default_factory=dict)
+    """By name. Names alone come round again, after a table is emptied and ClickHouse restarts."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        return cls(dict(part.split(":") for part in text.split()))
+
+    def __str__(self) -> str:
+        return " ".join(map(":".join, self.checksums.items()))
+
+    @property
+    def blocks(self) -> Blocks:
+        joined: Blocks = []
+        for low, high in sorted((int(name.split("_")[1]), int(name.split("_")[2])) for name in self.checksums):
+            if joined and low <= joined[-1][1] + 1:
+                low = joined.pop()[0]
+            joined.append((low, high))
+        return joined
+
+    def since(self, earlier: Self) -> Blocks:
+        """The block numbers that are new."""
+        reused = any(self.checksums.get(name, checksum) != checksum for name, checksum in earlier.checksums.items())
+        if reused or _without(earlier.blocks, self.blocks):  # parts were dropped, so trust nothing of what was seen
+            return self.blocks
+        return _without(self.blocks, earlier.blocks)
+
+
 class Partition(NamedTuple):
     table: str
     id: str
-    state: str
-    """`name:checksum` of each part. Names alone come round again, after a table is emptied and ClickHouse restarts."""
+    parts: Parts
     rows: int
     host: str
     """The replica that has these parts."""
@@ -28,15 +59,12 @@ class Partition(NamedTuple):
         """Whether a partition of silver or the dead letters is to be flushed."""
         return self.table != DEAD_LETTERS or self.id.startswith("1-")
 
-    @property
-    def part_names(self) -> list[str]:
-        return [part.partition(":")[0] for part in self.state.split()]
-
 
 async def partitions(warehouse: ClickHouse, table: str) -> list[Partition]:
     rows = await warehouse.rows(
         "SELECT partition_id, name, hash_of_all_files, rows, hostName() AS host FROM system.parts "
-        f"WHERE database = currentDatabase() AND table = '{table}' AND active ORDER BY partition_id, name"
+        "WHERE database = currentDatabase() AND table = {table:String} AND active ORDER BY partition_id, name",
+        {"table": table},
     )
     grouped = defaultdict(list)
     for row in rows:
@@ -45,7 +73,7 @@ async def partitions(warehouse: ClickHouse, table: str) -> list[Partition]:
         Partition(
             table,
             partition_id,
-            " ".join(f"{part['name']}:{part['hash_of_all_files'][:8]}" for part in parts),
+            Parts({part["name"]: part["hash_of_all_files"][:8] for part in parts}),
             sum(part["rows"] for part in parts),
             parts[0]["host"],
         )
@@ -53,19 +81,13 @@ async def partitions(warehouse: ClickHouse, table: str) -> list[Partition]:
     ]
 
 
-def unseen(now: str, seen: str) -> Blocks:
-    """The block numbers in the state `now` that the earlier state `seen` did not cover."""
-    now_sums, seen_sums = (dict(part.split(":") for part in state.split()) for state in (now, seen))
-    now_blocks, seen_blocks = _blocks(now_sums), _blocks(seen_sums)
-    reused = any(now_sums.get(name, checksum) != checksum for name, checksum in seen_sums.items())
-    if reused or _without(seen_blocks, now_blocks):  # parts were dropped, so trust nothing of the earlier state
-        return now_blocks
-    return _without(now_blocks, seen_blocks)
-
-
-def covered(part_state: str, seen: str) -> bool:
-    """Whether the state `seen` spans all the blocks of `part_state`."""
-    return not _without(_blocks(part_state.split()), _blocks(seen.split()))
+async def broken(warehouse: ClickHouse) -> list[str]:
+    """As `table/part`, those that ClickHouse found damaged and set aside. Their rows are missing from the table."""
+    names: list[str] = await warehouse.value(
+        "SELECT arraySort(groupArray(concat(table, '/', name))) FROM system.detached_parts "
+        "WHERE database = currentDatabase() AND startsWith(reason, 'broken')"
+    )
+    return names
 
 
 def condition(blocks: Mapping[str, Blocks], whole: Collection[str] = ()) -> str:
@@ -75,15 +97,6 @@ def condition(blocks: Mapping[str, Blocks], whole: Collection[str] = ()) -> str:
         if numbers := " OR ".join(f"_block_number BETWEEN {low} AND {high}" for low, high in spans):
             choices.append(f"(_partition_id = {literal(partition_id)} AND ({numbers}))")
     return f"(_partition_id IN {literal([*blocks, *whole])} AND ({' OR '.join(choices)}))" if choices else "0"
-
-
-def _blocks(names: Iterable[str]) -> Blocks:
-    joined: Blocks = []
-    for low, high in sorted((int(name.split("_")[1]), int(name.split("_")[2])) for name in names):
-        if joined and low <= joined[-1][1] + 1:
-            low = joined.pop()[0]
-        joined.append((low, high))
-    return joined
 
 
 def _without(ranges: Blocks, holes: Blocks) -> Blocks:

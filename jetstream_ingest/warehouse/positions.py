@@ -1,24 +1,39 @@
 """How much of the feed the warehouse has: how far it is loaded, and what is missing before that."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from jetstream_ingest.batch import Gap
+from jetstream_ingest.batch import Bookmark, Gap
 from jetstream_ingest.clickhouse.client import ClickHouse
-from jetstream_ingest.warehouse import ledger
+from jetstream_ingest.clock import timestamp
+from jetstream_ingest.warehouse.state import POSITION
 
 
-async def load(warehouse: ClickHouse) -> dict[str, int]:
-    """How far bronze has been loaded, by kind of position."""
-    return {key: int(saved.value) for key, saved in (await ledger.load(warehouse, "position", "bronze")).items()}
+class Position(NamedTuple):
+    """The fields are keys in `etl_state`. 0 means none yet."""
+
+    chunk: int = 0
+    """The name of the last chunk that is in bronze."""
+    rejected: int = 0
+    """In s3queue mode, that of the last chunk whose rejected frames are loaded."""
+    time_us: int = 0
+    """With no archive, the highest `time_us` in bronze."""
+    bookmark: Bookmark = Bookmark()
+    """With no archive, what that would keep."""
+
+    @property
+    def loaded_us(self) -> int:
+        return max(self.chunk, self.time_us)
 
 
-def reached_us(saved: Mapping[str, int]) -> int:
-    """The furthest of the positions from `load`: a chunk's name, or a `time_us` from a run with no archive."""
-    return max(saved.get("chunk", 0), saved.get("time_us", 0))
+async def load(warehouse: ClickHouse) -> Position:
+    saved = await POSITION.load(warehouse)
+    bookmark = Bookmark(*(saved.get(key, 0) for key in Bookmark._fields))
+    return Position(saved.get("chunk", 0), saved.get("rejected", 0), saved.get("time_us", 0), bookmark)
 
 
-async def save(warehouse: ClickHouse, **times_us: int) -> None:
-    await ledger.save(warehouse, "position", "bronze", times_us)
+async def save(warehouse: ClickHouse, **fields: int) -> None:
+    await POSITION.save(warehouse, fields)
 
 
 async def gaps(warehouse: ClickHouse) -> list[Gap]:
@@ -30,6 +45,5 @@ async def gaps(warehouse: ClickHouse) -> list[Gap]:
 
 
 async def save_gaps(warehouse: ClickHouse, new: Iterable[Gap]) -> None:
-    rows = ["\t".join((ledger.timestamp(gap.from_us), ledger.timestamp(gap.to_us), gap.reason)).encode() for gap in new]
-    if rows:
+    if rows := ["\t".join((timestamp(gap.from_us), timestamp(gap.to_us), gap.reason)).encode() for gap in new]:
         await warehouse.insert("feed_gaps", "TSV", rows)

@@ -4,9 +4,10 @@ from datetime import UTC, datetime
 
 from jetstream_ingest.clickhouse.client import ClickHouse, ClickHouseError
 from jetstream_ingest.clock import DAY, SECOND
-from jetstream_ingest.warehouse import ledger, parts
+from jetstream_ingest.warehouse import parts, runs
 from jetstream_ingest.warehouse.flush import windows
 from jetstream_ingest.warehouse.schema import BRONZE, DEAD_LETTERS, SILVER
+from jetstream_ingest.warehouse.state import EXPIRED, FLUSHED, TAKEN_IN, LiveInput
 
 _NO_SUCH_PART = 232
 
@@ -28,7 +29,7 @@ async def expire(warehouse: ClickHouse, now_us: int) -> None:
 
 async def dead_letters_expired_until(warehouse: ClickHouse) -> int:
     """The latest `time_us` of any dead letter that retention has dropped."""
-    return int((await ledger.load(warehouse, "retention", DEAD_LETTERS)).get("until_us", ledger.Saved("0")).value)
+    return (await EXPIRED.load(warehouse)).get("until_us", 0)
 
 
 async def _drop(warehouse: ClickHouse, partition: parts.Partition) -> None:
@@ -41,16 +42,24 @@ async def _drop(warehouse: ClickHouse, partition: parts.Partition) -> None:
             {"id": partition.id},
         )
         until_us = max(latest_us, await dead_letters_expired_until(warehouse))
-        await ledger.save(warehouse, "retention", table, {"until_us": until_us})
+        await EXPIRED.save(warehouse, {"until_us": until_us})
     elif table != BRONZE:
-        await ledger.save(warehouse, "expire", table, {partition.id: partition.state})
-    async with ledger.recorded(warehouse, "expire", table) as run:
+        await _mark_live_marts(warehouse, partition)
+    async with runs.recorded(warehouse, "expire", table) as run:
         run.rows = partition.rows
-        for name in partition.part_names:
+        for name in partition.parts.checksums:
             try:
                 await warehouse.execute(f"ALTER TABLE {table} DROP PART '{name}'", max_partition_size_to_drop="0")
             except ClickHouseError as error:
                 if error.code != _NO_SUCH_PART:  # merged since; its successor will have its turn
                     raise
     if table != BRONZE and partition.for_gold:
-        await ledger.save(warehouse, "flush", table, {partition.id: ""})
+        await FLUSHED.of(table).save(warehouse, {partition.id: None})
+
+
+async def _mark_live_marts(warehouse: ClickHouse, partition: parts.Partition) -> None:
+    """One that was failing or switched off has not taken these rows in, and must now get them from gold."""
+    for name in await TAKEN_IN.names(warehouse):
+        seen = (await TAKEN_IN.of(name).load(warehouse)).get("seen")
+        if seen and partition.parts.since(seen.of(partition.table, partition.id)):
+            await TAKEN_IN.of(name).save(warehouse, {"missed": LiveInput(seen.generation, {})})

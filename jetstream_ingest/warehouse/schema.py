@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from itertools import dropwhile
 from typing import NamedTuple
 
 import orjson
@@ -13,7 +14,7 @@ from jetstream_ingest.settings import Settings
 from jetstream_ingest.warehouse.statements import OURS, SQL, json_type, statements
 
 BRONZE, SILVER, DEAD_LETTERS, GOLD = "bluesky_raw", "bluesky_dedup", "bluesky_dlq", "bluesky"
-_LEDGER = "schema_migrations"
+_APPLIED = "schema_migrations"
 
 
 class Migration(NamedTuple):
@@ -44,7 +45,7 @@ def preamble(settings: Settings) -> list[str]:
     if settings.topology == "replicated":  # this engine repeats all later DDL on every replica
         path = f"/clickhouse/databases/{settings.database}"
         database += f" ON CLUSTER {literal(settings.cluster)} ENGINE = Replicated('{path}', '{{shard}}', '{{replica}}')"
-    return [database, *statements(f"{_LEDGER}.sql", settings)]
+    return [database, *statements(f"{_APPLIED}.sql", settings)]
 
 
 def core_tables(settings: Settings) -> set[str]:
@@ -69,37 +70,50 @@ async def pending(warehouse: ClickHouse, also_ours: Collection[str] = ()) -> lis
             "Nothing was changed. Choose another database with --database, or rename them"
         )
     known = migrations(settings)
-    applied = await warehouse.value(f"SELECT max(version) FROM {_LEDGER}") if _LEDGER in existing else 0
-    if applied > known[-1].version:
+    applied = await _applied(warehouse) if _APPLIED in existing else {}
+    if (newest := max(applied, default=0)) > known[-1].version:
         raise IngestError(
-            f"Database {settings.database} has schema version {applied}, from a newer release; this one knows up to "
+            f"Database {settings.database} has schema version {newest}, from a newer release; this one knows up to "
             f"{known[-1].version}. Nothing was changed. Upgrade jetstream-ingest, or choose another --database"
         )
-    return [step for step in known if step.version > applied]
+    return list(dropwhile(lambda step: applied.get(step.version), known))
+
+
+async def _applied(warehouse: ClickHouse) -> dict[int, dict[str, str]]:
+    """By version, the columns that each migration left. One that has only begun has none."""
+    return {row["version"]: row["columns"] for row in await warehouse.rows(f"SELECT * FROM {_APPLIED} FINAL")}
 
 
 async def migrate(warehouse: ClickHouse, also_ours: Collection[str] = ()) -> list[Migration]:
     """Bring the schema up to date. Every statement can be repeated, so a crash or a second migrator does no harm."""
     steps = await pending(warehouse, also_ours)
     if steps:
-        database, ledger = preamble(warehouse.settings)
+        database, applied = preamble(warehouse.settings)
         await warehouse.execute(database, database="system")
-        await warehouse.execute(ledger)
-    if changes := await drift(warehouse):
-        raise Drifted(changes)
+        await warehouse.execute(applied)
+    await refuse_drift(warehouse)
     for step in steps:
+        row = {"version": step.version, "name": step.name}
+        await warehouse.insert(_APPLIED, "JSONEachRow", [orjson.dumps(row)])
         for statement in step.statements:
             await warehouse.execute(statement)
-        row = {"version": step.version, "name": step.name, "columns": await _columns(warehouse)}
-        await warehouse.insert(_LEDGER, "JSONEachRow", [orjson.dumps(row)])
+        await warehouse.insert(_APPLIED, "JSONEachRow", [orjson.dumps(row | {"columns": await _columns(warehouse)})])
         log.info("Applied a migration", migration=step.name)
     await _skip_paths(warehouse)
     return steps
 
 
+async def refuse_drift(warehouse: ClickHouse) -> None:
+    if changes := await drift(warehouse):
+        raise Drifted(changes)
+
+
 async def drift(warehouse: ClickHouse) -> list[str]:
     """Our tables and columns that are no longer as the last migration left them. Added ones are the user's affair."""
-    left: dict[str, str] = await warehouse.value(f"SELECT argMax(columns, version) FROM {_LEDGER}")
+    applied = await _applied(warehouse)
+    if not applied or not all(applied.values()):  # what a half-applied migration has changed is no drift
+        return []
+    left = applied[max(applied)]
     found = await _columns(warehouse)
     present = {column.partition(".")[0] for column in found}
     changes = set()

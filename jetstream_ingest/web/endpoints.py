@@ -8,35 +8,29 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from jetstream_ingest.archive.catalog import Archive
 from jetstream_ingest.clickhouse.client import ClickHouse
-from jetstream_ingest.daemon.vitals import Vitals
+from jetstream_ingest.daemon.health import Health
 from jetstream_ingest.errors import IngestError
 from jetstream_ingest.logs import log
 from jetstream_ingest.settings import Settings
 from jetstream_ingest.web.page import StatusPage
 
 
-def not_ready_because(vitals: Vitals) -> list[str]:
-    """A standby is ready, or a rolling update would wait for it for ever."""
-    reasons = [f"{task}: {problem}" for task, problem in vitals.problems.items()]
-    return reasons if vitals.role in ("leader", "standby") else [vitals.role, *reasons]
-
-
 @asynccontextmanager
 async def serve(
-    settings: Settings, vitals: Vitals, archive: Archive | None, warehouse: ClickHouse | None
+    settings: Settings, health: Health, archive: Archive | None, warehouse: ClickHouse | None
 ) -> AsyncIterator[None]:
-    listen, page = settings.listen, StatusPage(settings, vitals, archive, warehouse)
+    listen, page = settings.listen, StatusPage(settings, health, archive, warehouse)
 
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def healthz(_: web.Request) -> web.Response:
-        # A task that dies ends the process, so to answer at all is to be healthy.
+        # A recorder that dies ends the process, so to answer at all is to be healthy.
         return web.Response(text="ok\n")
 
     async def readyz(_: web.Request) -> web.Response:
-        reasons = not_ready_because(vitals)
-        body = {"ready": not reasons, "role": vitals.role, "reasons": reasons}
+        reasons = health.not_ready_because
+        body = {"ready": not reasons, "role": health.role, "reasons": reasons}
         return web.json_response(body, status=503 if reasons else 200)
 
     app = web.Application()

@@ -16,8 +16,7 @@ from jetstream_ingest import __version__, metrics
 from jetstream_ingest.archive.catalog import Archive
 from jetstream_ingest.clickhouse.client import ClickHouse
 from jetstream_ingest.clock import SECOND, now_us, to_datetime
-from jetstream_ingest.daemon import archiver, follower
-from jetstream_ingest.daemon.vitals import Vitals
+from jetstream_ingest.daemon.health import Health
 from jetstream_ingest.errors import printable
 from jetstream_ingest.settings import Settings
 from jetstream_ingest.web.page_sources import CHART_MINUTES, History, Shared, read_archive, read_warehouse, values
@@ -31,7 +30,12 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _SLACK_SECONDS = 60
-_TASKS = {"feed": ("feed",), "archive": archiver.TASKS, "bronze": (follower.TASK,), "gold": (follower.TASK,)}
+_TASKS = {
+    "feed": ("feed",),
+    "archive": ("archive", "upload"),
+    "bronze": ("warehouse", "clickhouse", "insert", "position"),
+    "gold": ("warehouse", "clickhouse", "flush"),
+}
 
 
 def _number(value: float) -> str:
@@ -66,9 +70,9 @@ def _usual_lags(settings: Settings) -> dict[str, float]:
 
 class StatusPage:
     def __init__(
-        self, settings: Settings, vitals: Vitals, archive: Archive | None, warehouse: ClickHouse | None
+        self, settings: Settings, health: Health, archive: Archive | None, warehouse: ClickHouse | None
     ) -> None:
-        self._settings, self._vitals = settings, vitals
+        self._settings, self._health = settings, health
         self._started_us = now_us()
         self._history = History()
         self._archive = Shared(partial(read_archive, archive)) if archive else None
@@ -95,30 +99,30 @@ class StatusPage:
     async def _ask_warehouse(self) -> dict[str, Any]:
         if not self._warehouse:
             return {"absent": "The warehouse is switched off."}
-        # A query starts the embedded engine if it is not running, and only the leader's pipeline may do that.
-        if "://" not in self._settings.clickhouse and not values(metrics.warehouse_up)[""]:
-            standby = self._vitals.role == "standby"
+        # A query starts the embedded engine if it is not running, and only the leader may do that.
+        if "://" not in self._settings.clickhouse and not self._health.warehouse_up:
+            standby = self._health.role == "standby"
             return {"absent": "See the leader's page." if standby else "ClickHouse is not available."}
         return await self._warehouse.get()
 
     def _from_memory(self) -> dict[str, Any]:
-        vitals, rates, usual = self._vitals, self._history.rates(), _usual_lags(self._settings)
+        health, rates, usual = self._health, self._history.rates(), _usual_lags(self._settings)
         stages = [
             {
                 "name": stage,
-                "lag": vitals.lag_seconds(stage) if stage in vitals.reached_us else None,
-                "behind": vitals.lag_seconds(stage) > usual[stage] + _SLACK_SECONDS,
-                "failing": any(task in vitals.problems for task in _TASKS[stage]),
+                "lag": health.lag_seconds(stage) if stage in health.positions else None,
+                "behind": health.lag_seconds(stage) > usual[stage] + _SLACK_SECONDS,
+                "failing": any(task in health.problems for task in _TASKS[stage]),
                 "rate": rates[stage],
             }
-            for stage in vitals.stages
+            for stage in health.stages
         ]
         now = now_us()
         return {
             "style": _STYLE,
             "version": __version__,
             "database": self._settings.database if self._settings.has_warehouse else "",
-            "role": vitals.role,
+            "role": health.role,
             "now_us": now,
             "uptime": (now - self._started_us) // SECOND,
             "stages": stages,
@@ -126,7 +130,7 @@ class StatusPage:
 
     def _from_storage(self, archive: dict[str, Any], warehouse: dict[str, Any]) -> dict[str, Any]:
         """Where the warehouse has no answer, the daemon's own counts stand in."""
-        problems = dict(self._vitals.problems)
+        problems = dict(self._health.problems)
         for task, answer in (("archive", archive), ("warehouse", warehouse)):
             if "error" in answer:
                 problems.setdefault(task, answer["error"])

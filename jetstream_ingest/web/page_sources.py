@@ -19,7 +19,7 @@ CHART_MINUTES = 180
 _SAMPLE_SECONDS = 10
 _RATE_SECONDS = 300  # chunks and flushes come once a minute, so a shorter mean would jump
 _FRESH_SECONDS = 8
-_PATIENCE_SECONDS = 2
+_WAIT_SECONDS = 2
 _QUERY_SECONDS = 5
 
 _RUNS = (
@@ -108,7 +108,7 @@ class Shared:
         if (not self._task or self._task.done()) and time.monotonic() >= self._fresh_until:
             self._task = asyncio.create_task(self._refresh())
         if self._task:
-            await asyncio.wait([self._task], timeout=_PATIENCE_SECONDS)
+            await asyncio.wait([self._task], timeout=_WAIT_SECONDS)
         return self._latest
 
     async def _refresh(self) -> None:

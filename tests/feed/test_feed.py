@@ -29,7 +29,11 @@ def warnings(monkeypatch):
     """Shortens the waits between connections, and gives the warnings logged so far."""
     monkeypatch.setattr("jetstream_ingest.feed.hosts.backoff", lambda failures, cap: 0.01)
     with capture_logs() as logs:
-        yield lambda: "\n".join(entry["event"] for entry in logs if entry["log_level"] == "warning")
+        yield lambda: "\n".join(
+            f"{entry['event']} {entry.get('problem')} in {entry.get('retry_seconds')} s"
+            for entry in logs
+            if entry["log_level"] == "warning"
+        )
 
 
 def now():
@@ -55,7 +59,7 @@ async def test_any_close_reconnects_five_seconds_before_the_current_position(end
     assert host.cursors == [0, T - 5 * S, T + 55 * S]
     assert reader.frames == [a, b, c]
     assert reader.bookmarks == [(T, 0)]
-    assert not reader.problems
+    assert not reader.problem
 
 
 async def test_a_live_start_that_got_nothing_resumes_from_when_it_began():
@@ -136,7 +140,7 @@ async def test_retry_after_sets_the_wait_up_to_ten_minutes(header, least, most, 
     header = formatdate(time.time() + 300, usegmt=True) if header == "date" else header
     async with Host(Refusal(429, "slow down", header)) as host:
         await Reader(host).until(warnings)
-    assert least <= float(re.search(r"Trying again in (\S+) s", warnings())[1]) <= most
+    assert least <= float(re.search(r" in (\S+) s", warnings())[1]) <= most
 
 
 async def test_one_hosts_retry_after_neither_delays_another_nor_is_forgotten():
@@ -323,7 +327,7 @@ async def test_a_quiet_filter_is_no_gap_even_once_the_host_has_dropped_our_last_
     async with Host(history(others)) as host:
         reader = Reader(host, position=T, dids=[ME], idle_seconds=0.1)
         await reader.until(lambda: len(reader.bookmarks) >= 2)
-        assert (reader.gaps, reader.problems) == ([], {})
+        assert (reader.gaps, reader.problem) == ([], "")
 
         quiet_us = reader.bookmarks[-1].quiet_us
         others[:] = [commit(1, quiet_us - HOUR), mine := commit(2, quiet_us + 20 * S, did=ME)]

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jetstream_ingest.feed.hosts import Hosts
-from jetstream_ingest.feed.resume import Place, find_gap
+from jetstream_ingest.feed.resume import Cursor, find_gap
 from tests.support.model import T0
 
 S = 10**6
@@ -21,26 +21,26 @@ def test_resuming_never_skips_an_event(events, second_host_lag, connections):
         clock += pause * S
         stamps.append((clock - early_first * S, clock + (second_host_lag - early_second) * S))
     now = clock + 200 * S
-    place, host, seen = Place.at_start(0, T0, 2, now), 0, set()
+    cursor, host, seen = Cursor.at_start(0, T0, 2, now), 0, set()
     for count, ending in [*connections, (len(events), "reconnect")]:
-        offered = [n for n, stamp in enumerate(stamps) if stamp[host] >= place.cursor_us]
+        offered = [n for n, stamp in enumerate(stamps) if stamp[host] >= cursor.time_us]
         for n in offered[:count]:
-            before = place.position_us
-            place.delivered(stamps[n][host], now)
-            assert place.position_us >= before
+            before = cursor.position_us
+            cursor.delivered(stamps[n][host], now)
+            assert cursor.position_us >= before
             seen.add(n)
         if ending == "fail over":
             host = 1 - host
-            place.change_host()
+            cursor.change_host()
         elif ending == "restart":
-            host, place = 0, Place.at_start(place.position_us, T0, 2, now)
+            host, cursor = 0, Cursor.at_start(cursor.position_us, T0, 2, now)
     assert seen == set(range(len(events)))
 
 
 def test_a_cursor_is_never_ahead_of_the_clock_where_it_would_mean_live():
-    place = Place()
-    place.delivered(T0 + 29 * S, T0)
-    assert place.cursor_us == Place.at_start(place.position_us, 0, 1, T0).cursor_us == T0 - 5 * S
+    cursor = Cursor()
+    cursor.delivered(T0 + 29 * S, T0)
+    assert cursor.time_us == Cursor.at_start(cursor.position_us, 0, 1, T0).time_us == T0 - 5 * S
 
 
 def test_only_a_first_event_well_past_what_we_have_is_a_gap():

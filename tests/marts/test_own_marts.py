@@ -123,7 +123,7 @@ def test_only_dirty_days_are_rebuilt_and_the_scheduler_leaves_past_ones_for_an_h
     db.cli("flush")
     db.load([commit(n, T0 + 5 * HOUR, at=T0 + n * HOUR - 3 * HOUR) for n in (3, 4)])  # the feed returns
     db.flush()
-    assert "n" not in refresh(db, alone, patient=True).built
+    assert "n" not in refresh(db, alone, scheduled=True).built
     db.cli("flush")
     assert db.rows("SELECT toHour(hour), n FROM kpi_hourly ORDER BY hour") == [(14, 2), (15, 1), (14, 1)]
     db.cli("marts", "rebuild", "--from", "2026-07-05T10:00", "--to", "2026-07-05T11:00")

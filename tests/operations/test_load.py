@@ -13,7 +13,7 @@ import zstandard
 
 from jetstream_ingest.archive.reader import Unreadable, read_frames
 from jetstream_ingest.errors import IngestError
-from jetstream_ingest.operations.load import find_sources
+from jetstream_ingest.operations.sources import find_sources
 from tests.support import model
 from tests.support.gcs_server import GcsServer
 from tests.support.model import T0, commit

@@ -2,6 +2,8 @@ import pytest
 
 from tests.support.feed_server import FeedServer, Shelf
 from tests.support.gcs_server import GcsServer
+from tests.support.harness import Database
+from tests.support.proxy import Proxy
 
 
 @pytest.fixture
@@ -19,6 +21,14 @@ def folder(tmp_path):
 def bucket():
     with GcsServer() as server:
         yield Shelf(server)
+
+
+@pytest.fixture
+def proxy(db):
+    """Stands in front of ClickHouse. Its `db` is the way through it."""
+    with Proxy(db.location) as proxy:
+        proxy.db = Database(proxy.url, db.name)
+        yield proxy
 
 
 @pytest.fixture

@@ -76,14 +76,6 @@ def test_clickhouse_alone_flushes_as_it_drains_and_resumes_where_it_stopped(feed
     assert second.metric("events_in_total") == 50 + 6
 
 
-def test_a_task_that_dies_ends_the_process(feed, run, folder, db):
-    db.rows(f"CREATE DATABASE {db.name}", "system")
-    db.rows("CREATE TABLE bluesky (x Int8) ENGINE = Memory")
-    one = run(folder, db)
-    assert one.process.wait(90) == 1
-    assert "did not create: bluesky" in one.log
-
-
 def test_a_second_signal_ends_a_drain_that_hangs(feed, run, bucket):
     bucket.gcs.hold(".csv.gz")
     feed.publish(10)

@@ -14,16 +14,9 @@ import pytest
 from tests.support import model
 from tests.support.feed_server import settle
 from tests.support.harness import Database, wait_for
-from tests.support.proxy import BRONZE_INSERT, Proxy, clickhouse_error
+from tests.support.proxy import BRONZE_INSERT, clickhouse_error
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reaches into another process as only Linux can")
-
-
-@pytest.fixture
-def proxy(db):
-    with Proxy(db.location) as proxy:
-        proxy.db = Database(proxy.url, db.name)
-        yield proxy
 
 
 def reached(one, stage):
@@ -58,7 +51,7 @@ def test_archiving_goes_on_while_clickhouse_is_down_and_the_seam_has_no_hole(fee
     assert one.stop() == 0
 
 
-def test_what_overflows_the_lane_behind_a_stalled_clickhouse_is_read_from_the_archive(feed, run, folder, db, proxy):
+def test_what_overflows_the_channel_behind_a_stalled_clickhouse_is_read_from_the_archive(feed, run, folder, db, proxy):
     feed.publish(10)
     one = run(folder, proxy.db, "--chunk-events", 100)
     settle(db, feed.frames)

@@ -1,7 +1,6 @@
 """The simulator in a thread, serving frames that a test hands it, and an archive as a test sees it."""
 
 import asyncio
-import itertools
 import threading
 import time
 from concurrent.futures import Future
@@ -56,19 +55,32 @@ class FeedServer:
         self.frames, self._times = [], []
 
     def publish(self, count, **record):
-        """Add posts a second apart, so that a rewind repeats only a few. A reader that had run out must reconnect."""
+        """Add posts a second apart, so that a rewind repeats only a few. Open connections get them."""
         first = len(self.frames)
         self.add(model.commit(n, model.T0 + n * 10**6, **record) for n in range(first, first + count))
-        self.proxy.cut()
 
     def _source(self, cursor):
         at = next((n for n, time_us in enumerate(self._times) if time_us >= (cursor or 0)), len(self.frames))
-        for due_us in itertools.count(time.time_ns() // 1000, 10**6 // self.rate if self.rate else 0):
-            if at >= len(self.frames):
-                return
-            yield due_us, self.frames[at]
-            at += 1
-            self.served = max(self.served, at)
+        return _Stream(self, at)
+
+
+class _Stream:
+    """One connection's frames. Unlike a generator, it goes on after it has run out."""
+
+    def __init__(self, server, at):
+        self._server, self._frames, self._at, self._due_us = server, server.frames, at, 0
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        server = self._server
+        if self._at >= len(self._frames):
+            raise StopIteration
+        self._at += 1
+        self._due_us = max(time.time_ns() // 1000, self._due_us + (10**6 // server.rate if server.rate else 0))
+        server.served = max(server.served, self._at)
+        return self._due_us, self._frames[self._at - 1]
 
 
 class Shelf:

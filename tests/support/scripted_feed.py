@@ -104,11 +104,14 @@ class Reader:
     """A `Feed`, and all that it has delivered. Clear `accepting` to stall it."""
 
     def __init__(self, *hosts, position=0, bookmark=None, **settings):
-        self.frames, self.invalid, self.gaps, self.bookmarks, self.problems = [], [], [], [], {}
+        self.frames, self.invalid, self.gaps, self.bookmarks, self.problem = [], [], [], [], ""
         self.accepting, self.offers = asyncio.Event(), 0
         self.accepting.set()
         settings = Settings(jetstream=[host.url for host in hosts], **settings)
-        self.feed = Feed(settings, position, bookmark or Bookmark(), self._take, self.problems)
+        self.feed = Feed(settings, position, bookmark or Bookmark(), self._take, self._report)
+
+    def _report(self, problem):
+        self.problem = problem
 
     async def _take(self, item):
         self.offers += 1

@@ -28,8 +28,8 @@ def test_all_waiting_windows_reach_gold_and_an_empty_one_does_not_stall_the_flus
     db.flush()
     db.assert_holds(frames)
     assert json.loads(db.cli("status", "--json").out)["warehouse"]["dirty_windows"] == 0
-    ledger = "SELECT rows, status, toUnixTimestamp64Micro(range_from), toUnixTimestamp64Micro(range_to) FROM etl_runs"
-    assert db.rows(ledger) == [(10, "ok", T0, T0 + 30 * MINUTES_20)]
+    runs = "SELECT rows, status, toUnixTimestamp64Micro(range_from), toUnixTimestamp64Micro(range_to) FROM etl_runs"
+    assert db.rows(runs) == [(10, "ok", T0, T0 + 30 * MINUTES_20)]
 
 
 def test_an_event_that_comes_after_its_windows_flush_reaches_gold(db):
@@ -72,7 +72,7 @@ def test_a_half_done_flush_is_finished_and_flushes_side_by_side_double_nothing(d
     db.assert_holds(frames)
 
 
-def test_a_failed_flush_is_in_the_ledger_and_leaves_its_window_dirty(db):
+def test_a_failed_flush_is_in_the_run_log_and_leaves_its_window_dirty(db):
     db.load([commit(1)])
     db.rows("ALTER TABLE bluesky ADD CONSTRAINT closed CHECK dedup_hash = 0")
     assert "closed" in db.cli("flush", expect=1).err
@@ -138,15 +138,15 @@ def test_no_block_is_missed_whatever_the_order_of_commits_and_merges(commit_orde
         for block in sorted(committed):  # a merge never spans a block that is still to commit
             merge = spans and spans[-1][1] == block - 1 and random.random() < 0.5
             spans.append((spans.pop()[0] if merge else block, block))
-        return " ".join(f"p_{low}_{high}_0:sum" for low, high in spans)
+        return parts.Parts({f"p_{low}_{high}_0": "sum" for low, high in spans})
 
-    new = parts.unseen(state(commit_order), state(commit_order[:looked_after]))
+    new = state(commit_order).since(state(commit_order[:looked_after]))
     assert {block for low, high in new for block in range(low, high + 1)} == set(commit_order[looked_after:])
 
 
 @pytest.mark.parametrize("seen", ["p_1_1_0:other", "p_1_9_2:sum"])
 def test_block_numbers_that_come_round_again_count_as_new(seen):
-    assert parts.unseen("p_1_1_0:sum", seen) == [(1, 1)]
+    assert parts.Parts.parse("p_1_1_0:sum").since(parts.Parts.parse(seen)) == [(1, 1)]
 
 
 def test_on_a_cluster_a_flush_runs_only_on_the_replica_whose_parts_it_noted(db, monkeypatch):

@@ -9,14 +9,12 @@ import time
 from html.parser import HTMLParser
 
 import aiohttp
-import pytest
 
-from jetstream_ingest import metrics
 from jetstream_ingest.archive.catalog import Archive
 from jetstream_ingest.batch import Gap
 from jetstream_ingest.clickhouse.client import ClickHouse, literal
 from jetstream_ingest.clock import SECOND, iso, now_us
-from jetstream_ingest.daemon.vitals import Vitals
+from jetstream_ingest.daemon.health import Health
 from jetstream_ingest.settings import Settings
 from jetstream_ingest.web import endpoints
 from jetstream_ingest.web.page_sources import Shared
@@ -50,12 +48,12 @@ def closed_port():
 async def look(role="leader", problems=(), **options):
     """Serve the endpoints in this process, and fetch the page once every read has answered."""
     settings = Settings(listen=f"127.0.0.1:{closed_port()}", **{"archive": "none"} | options)
-    vitals = Vitals(settings)
-    vitals.role, vitals.problems = role, dict(problems)
+    health = Health(settings)
+    health.role, health.problems, health.connected = role, dict(problems), role == "leader"
     archive = Archive(settings.archive) if settings.has_archive else None
     async with (
         ClickHouse(settings) as warehouse,
-        endpoints.serve(settings, vitals, archive, warehouse),
+        endpoints.serve(settings, health, archive, warehouse),
         aiohttp.ClientSession(raise_for_status=True) as session,
     ):
         while True:
@@ -64,28 +62,20 @@ async def look(role="leader", problems=(), **options):
                     return Page(html), response.headers
 
 
-@pytest.fixture
-def warehouse_up():
-    """As on a leader whose pipeline has reached the warehouse."""
-    metrics.warehouse_up.set(1)
-    yield
-    metrics.warehouse_up.set(0)
-
-
-def test_markup_in_an_event_or_an_error_stays_text(db, warehouse_up):
+def test_markup_in_an_event_or_an_error_stays_text(db):
     time_us = now_us() - 60 * SECOND
     commit = {"operation": "create", "collection": f"event{MARKUP}", "rkey": "a", "record": {"createdAt": iso(time_us)}}
     db.load([json.dumps({"did": "did:plc:a", "time_us": time_us, "kind": "commit", "commit": commit}).encode(), b"{"])
     db.flush()
     db.rows(
         "INSERT INTO etl_runs (job, name, started_at, status, error) "
-        f"SELECT 'mart', 'broken', now(), 'failed', {literal(f'ledger{MARKUP}')}"
+        f"SELECT 'mart', 'broken', now(), 'failed', {literal(f'run{MARKUP}')}"
     )
 
     page, _ = asyncio.run(look(problems={"feed": f"host{MARKUP}"}, clickhouse=db.location, database=db.name))
 
     assert not page.tags & {"script", "img"}
-    for source in ("event", "ledger", "host"):
+    for source in ("event", "run", "host"):
         assert source + MARKUP in page.text
     assert "in gold, by event time" in page.text
     assert "malformed 1" in page.text
@@ -93,7 +83,7 @@ def test_markup_in_an_event_or_an_error_stays_text(db, warehouse_up):
     assert "Shown once the marts are built" in page.text
 
 
-def test_a_mart_that_cannot_be_read_costs_only_its_own_panel(db, warehouse_up):
+def test_a_mart_that_cannot_be_read_costs_only_its_own_panel(db):
     db.rows(f"CREATE DATABASE {db.name}", "system")
     db.rows("CREATE VIEW events_per_hour_of_day AS SELECT 1 AS unexpected")
     db.rows("CREATE VIEW bluesky AS SELECT now() - 5 AS bluesky_ts, 'commit' AS kind, 'app.test.item' AS collection")

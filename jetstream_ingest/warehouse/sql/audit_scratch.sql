@@ -10,17 +10,17 @@ CREATE TABLE $name
 )
 ENGINE = ${replicated}MergeTree
 ORDER BY bluesky_ts
-COMMENT '$ours: scratch';
+COMMENT 'jetstream-ingest: scratch';
 
-CREATE TABLE ${name}_events AS bluesky_raw ENGINE = Null COMMENT '$ours: scratch';
+CREATE TABLE ${name}_events AS bluesky_raw ENGINE = Null COMMENT 'jetstream-ingest: scratch';
 
 CREATE MATERIALIZED VIEW ${name}_events_mv TO $name AS
 (SELECT bluesky_ts, dedup_hash, scrape_ts, reason, _file AS file, data.did AS did FROM ${name}_events)
-COMMENT '$ours: scratch';
+COMMENT 'jetstream-ingest: scratch';
 
-CREATE TABLE ${name}_unparsed AS bluesky_unparsed ENGINE = Null COMMENT '$ours: scratch';
+CREATE TABLE ${name}_unparsed AS bluesky_unparsed ENGINE = Null COMMENT 'jetstream-ingest: scratch';
 
 CREATE MATERIALIZED VIEW ${name}_unparsed_mv TO $name AS
 SELECT dedup_hash, scrape_ts, reason, _file AS file FROM ${name}_unparsed
 WHERE did_sha256 NOT IN (SELECT did_sha256 FROM forgotten_accounts)
-COMMENT '$ours: scratch';
+COMMENT 'jetstream-ingest: scratch';

@@ -8,5 +8,5 @@ CREATE TABLE IF NOT EXISTS schema_migrations
 )
 ENGINE = ${replicated}ReplacingMergeTree
 ORDER BY version
-SETTINGS $durable
-COMMENT '$ours: applied migrations';
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1
+COMMENT 'jetstream-ingest: applied migrations';

@@ -16,8 +16,8 @@ PARTITION BY toYYYYMM(started_at)
 ORDER BY started_at
 -- Live marts run every few seconds.
 TTL toDateTime(started_at, 'UTC') + INTERVAL 7 DAY DELETE WHERE job = 'live'
-SETTINGS $durable
-COMMENT '$ours: the ledger of flushes and builds';
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1
+COMMENT 'jetstream-ingest: the ledger of flushes and builds';
 
 -- What each job has seen last, so that finding work does not read the whole ledger. Positions are kept here too.
 CREATE TABLE IF NOT EXISTS etl_state
@@ -30,8 +30,8 @@ CREATE TABLE IF NOT EXISTS etl_state
 )
 ENGINE = ${replicated}ReplacingMergeTree(updated_at)
 ORDER BY (job, name, key)
-SETTINGS $durable
-COMMENT '$ours: the latest state of each job';
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1
+COMMENT 'jetstream-ingest: the latest state of each job';
 
 -- If a crash commits the run but not this view, the work is merely done again.
 CREATE MATERIALIZED VIEW IF NOT EXISTS etl_state_mv TO etl_state AS
@@ -39,7 +39,7 @@ SELECT job, name, entry.1 AS key, entry.2 AS value, now64(6, 'UTC') AS updated_a
 FROM etl_runs
 ARRAY JOIN CAST(state, 'Array(Tuple(String, String))') AS entry
 WHERE status = 'ok'
-COMMENT '$ours';
+COMMENT 'jetstream-ingest';
 
 CREATE TABLE IF NOT EXISTS feed_gaps
 (
@@ -49,8 +49,8 @@ CREATE TABLE IF NOT EXISTS feed_gaps
 )
 ENGINE = ${replicated}ReplacingMergeTree
 ORDER BY (from_ts, to_ts, reason)
-SETTINGS $durable
-COMMENT '$ours: stretches of the feed with events missing';
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1
+COMMENT 'jetstream-ingest: stretches of the feed with events missing';
 
 CREATE TABLE IF NOT EXISTS forgotten_accounts
 (
@@ -59,8 +59,8 @@ CREATE TABLE IF NOT EXISTS forgotten_accounts
 )
 ENGINE = ${replicated}ReplacingMergeTree
 ORDER BY did_sha256
-SETTINGS $durable
-COMMENT '$ours: accounts whose events must not be stored';
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1
+COMMENT 'jetstream-ingest: accounts whose events must not be stored';
 
 CREATE TABLE IF NOT EXISTS skipped_paths
 (
@@ -68,5 +68,5 @@ CREATE TABLE IF NOT EXISTS skipped_paths
 )
 ENGINE = ${replicated}ReplacingMergeTree
 ORDER BY path
-SETTINGS $durable
-COMMENT '$ours: JSON paths that must not be stored';
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1
+COMMENT 'jetstream-ingest: JSON paths that must not be stored';

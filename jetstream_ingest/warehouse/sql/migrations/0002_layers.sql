@@ -1,7 +1,12 @@
+-- The four tables of events share their short names, so that a mart's SQL runs on any of them, and these settings:
+-- * min_bytes_for_wide_part: a wide part has files for every path, each to be synced, which only pays in a large one.
+-- * merge_selector_base: merging more parts at a time rewrites each event less often. The default of 5 costs double.
+-- * 'map': with the default layout, one event with 200,000 keys adds half a minute to every merge of its part.
+
 -- Bronze. Its defaults are the only place that says what an event's identity and time are. None of them can throw.
 CREATE TABLE IF NOT EXISTS bluesky_raw
 (
-    data $json,
+    data JSON( max_dynamic_paths = 32, max_dynamic_types = 4, did String, time_us Int64, kind LowCardinality(String), commit.operation LowCardinality(String), commit.collection LowCardinality(String), commit.rkey String, commit.rev String, commit.cid String, SKIP `commit.record.reply.root.record`, SKIP `commit.record.value.value` ),
     -- JSONAsObject fills one column only, so the name of the file travels as a setting.
     _file LowCardinality(String) DEFAULT getSetting('log_comment'),
     kind LowCardinality(String) DEFAULT data.kind,
@@ -45,35 +50,47 @@ CREATE TABLE IF NOT EXISTS bluesky_raw
         event_us > 1667260800000000 AND (data.kind != 'commit' OR abs(event_us - rev_us) < 1200000000), 'late',
         'backdated'),
     loaded_at DateTime('UTC') DEFAULT now(),
-    $aliases
+    did String ALIAS data.did,
+    operation LowCardinality(String) ALIAS data.commit.operation,
+    collection LowCardinality(String) ALIAS data.commit.collection,
+    rkey String ALIAS data.commit.rkey,
+    rev String ALIAS data.commit.rev,
+    cid String ALIAS data.commit.cid,
+    day Date ALIAS toDate(bluesky_ts, 'UTC')
 )
 ENGINE = ${replicated}MergeTree
 -- By the day of loading, so that retention does not eat a replay of old events.
 PARTITION BY toDate(loaded_at)
 ORDER BY tuple()
-SETTINGS $durable, $event_parts
-COMMENT '$ours: bronze, every event as delivered, copies included';
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, min_bytes_for_wide_part = 268435456, merge_selector_base = 20, object_shared_data_serialization_version = 'map', object_shared_data_serialization_version_for_zero_level_parts = 'map'
+COMMENT 'jetstream-ingest: bronze, every event as delivered, copies included';
 
 -- The partition key is a DateTime, because one on DateTime64 gives hashed partition ids.
 CREATE TABLE IF NOT EXISTS bluesky_dedup
 (
-    data $json,
+    data JSON( max_dynamic_paths = 32, max_dynamic_types = 4, did String, time_us Int64, kind LowCardinality(String), commit.operation LowCardinality(String), commit.collection LowCardinality(String), commit.rkey String, commit.rev String, commit.cid String, SKIP `commit.record.reply.root.record`, SKIP `commit.record.value.value` ),
     kind LowCardinality(String),
     scrape_ts DateTime64(6, 'UTC'),
     bluesky_ts DateTime64(6, 'UTC'),
     dedup_hash UInt64,
-    $aliases
+    did String ALIAS data.did,
+    operation LowCardinality(String) ALIAS data.commit.operation,
+    collection LowCardinality(String) ALIAS data.commit.collection,
+    rkey String ALIAS data.commit.rkey,
+    rev String ALIAS data.commit.rev,
+    cid String ALIAS data.commit.cid,
+    day Date ALIAS toDate(bluesky_ts, 'UTC')
 )
 ENGINE = ${replicated}ReplacingMergeTree
 PARTITION BY toStartOfInterval(toDateTime(bluesky_ts, 'UTC'), INTERVAL 20 MINUTE)
 ORDER BY (bluesky_ts, dedup_hash)
-SETTINGS $durable, $event_parts, enable_block_number_column = 1
-COMMENT '$ours: silver, in windows of 20 minutes';
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, min_bytes_for_wide_part = 268435456, merge_selector_base = 20, object_shared_data_serialization_version = 'map', object_shared_data_serialization_version_for_zero_level_parts = 'map', enable_block_number_column = 1
+COMMENT 'jetstream-ingest: silver, in windows of 20 minutes';
 
 -- A row with for_gold set, by lateness or by a redrive, is flushed as silver is, and outranks its copies.
 CREATE TABLE IF NOT EXISTS bluesky_dlq
 (
-    data $json CODEC(ZSTD(1)),
+    data JSON( max_dynamic_paths = 32, max_dynamic_types = 4, did String, time_us Int64, kind LowCardinality(String), commit.operation LowCardinality(String), commit.collection LowCardinality(String), commit.rkey String, commit.rev String, commit.cid String, SKIP `commit.record.reply.root.record`, SKIP `commit.record.value.value` ) CODEC(ZSTD(1)),
     kind LowCardinality(String),
     scrape_ts DateTime64(6, 'UTC'),
     bluesky_ts DateTime64(6, 'UTC'),
@@ -83,40 +100,52 @@ CREATE TABLE IF NOT EXISTS bluesky_dlq
     error String,
     for_gold UInt8 DEFAULT reason = 'late',
     loaded_at DateTime('UTC') DEFAULT now(),
-    $aliases
+    did String ALIAS data.did,
+    operation LowCardinality(String) ALIAS data.commit.operation,
+    collection LowCardinality(String) ALIAS data.commit.collection,
+    rkey String ALIAS data.commit.rkey,
+    rev String ALIAS data.commit.rev,
+    cid String ALIAS data.commit.cid,
+    day Date ALIAS toDate(bluesky_ts, 'UTC')
 )
 ENGINE = ${replicated}ReplacingMergeTree(for_gold)
 PARTITION BY (for_gold, toDate(loaded_at))
 ORDER BY (reason, bluesky_ts, dedup_hash)
-SETTINGS $durable, $event_parts, enable_block_number_column = 1
-COMMENT '$ours: dead letters; read with FINAL';
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, min_bytes_for_wide_part = 268435456, merge_selector_base = 20, object_shared_data_serialization_version = 'map', object_shared_data_serialization_version_for_zero_level_parts = 'map', enable_block_number_column = 1
+COMMENT 'jetstream-ingest: dead letters; read with FINAL';
 
 -- The projection is committed with each part, so it always tells the marts which days have changed.
 -- A block number and offset name one row for good, which lets a repair delete all copies but one.
 CREATE TABLE IF NOT EXISTS bluesky
 (
-    data $json CODEC(ZSTD(1)),
+    data JSON( max_dynamic_paths = 32, max_dynamic_types = 4, did String, time_us Int64, kind LowCardinality(String), commit.operation LowCardinality(String), commit.collection LowCardinality(String), commit.rkey String, commit.rev String, commit.cid String, SKIP `commit.record.reply.root.record`, SKIP `commit.record.value.value` ) CODEC(ZSTD(1)),
     kind LowCardinality(String) CODEC(ZSTD(1)),
     bluesky_ts DateTime64(6, 'UTC') CODEC(Delta, ZSTD(1)),
     dedup_hash UInt64 CODEC(NONE),
     scrape_ts DateTime64(6, 'UTC') ALIAS fromUnixTimestamp64Micro(data.time_us, 'UTC'),
-    $aliases,
+    did String ALIAS data.did,
+    operation LowCardinality(String) ALIAS data.commit.operation,
+    collection LowCardinality(String) ALIAS data.commit.collection,
+    rkey String ALIAS data.commit.rkey,
+    rev String ALIAS data.commit.rev,
+    cid String ALIAS data.commit.cid,
+    day Date ALIAS toDate(bluesky_ts, 'UTC'),
     PROJECTION days (SELECT toDate(bluesky_ts), count(), sum(dedup_hash) GROUP BY toDate(bluesky_ts))
 )
 ENGINE = ${replicated}MergeTree
 PARTITION BY toYYYYMM(bluesky_ts)
 ORDER BY (bluesky_ts, dedup_hash)
-SETTINGS $durable, $event_parts, enable_block_number_column = 1, enable_block_offset_column = 1,
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, min_bytes_for_wide_part = 268435456, merge_selector_base = 20, object_shared_data_serialization_version = 'map', object_shared_data_serialization_version_for_zero_level_parts = 'map', enable_block_number_column = 1, enable_block_offset_column = 1,
     lightweight_mutation_projection_mode = 'rebuild'
-COMMENT '$ours: gold, each event once';
+COMMENT 'jetstream-ingest: gold, each event once';
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS bluesky_dedup_mv TO bluesky_dedup AS
 SELECT data, kind, scrape_ts, bluesky_ts, dedup_hash FROM bluesky_raw WHERE reason = ''
-COMMENT '$ours';
+COMMENT 'jetstream-ingest';
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS bluesky_dlq_mv TO bluesky_dlq AS
 SELECT data, kind, scrape_ts, bluesky_ts, dedup_hash, reason FROM bluesky_raw WHERE reason != ''
-COMMENT '$ours';
+COMMENT 'jetstream-ingest';
 
 -- The way in for frames that bronze cannot hold. They are identified by their bytes.
 CREATE TABLE IF NOT EXISTS bluesky_unparsed
@@ -130,7 +159,7 @@ CREATE TABLE IF NOT EXISTS bluesky_unparsed
     did_sha256 String DEFAULT lower(hex(SHA256(extract(raw, '"did"\\s*:\\s*"([^"]*)"'))))
 )
 ENGINE = Null
-COMMENT '$ours: frames on their way to the dead letters';
+COMMENT 'jetstream-ingest: frames on their way to the dead letters';
 
 -- A path cannot be cut out of text that does not parse, so text that may hold a skipped one is left in the archive.
 CREATE MATERIALIZED VIEW IF NOT EXISTS bluesky_unparsed_mv TO bluesky_dlq AS
@@ -142,7 +171,7 @@ SELECT scrape_ts, dedup_hash, reason,
     if(withheld, 'The text may hold a skipped path, so only the archive has it.', frame.error) AS error
 FROM bluesky_unparsed AS frame
 WHERE did_sha256 NOT IN (SELECT did_sha256 FROM forgotten_accounts)
-COMMENT '$ours';
+COMMENT 'jetstream-ingest';
 
 -- What a flush has seen is passed over, unless that flush may have ended while this query was starting. Old parts are
 -- known by name. Recent ones keep merging, so their rows are known by block number.
@@ -179,4 +208,4 @@ WHERE identity((bluesky_ts, dedup_hash)) NOT IN (
     SELECT bluesky_ts, dedup_hash FROM bluesky WHERE bluesky_ts IN (SELECT bluesky_ts FROM waiting))
 LIMIT 1 BY bluesky_ts, dedup_hash
 SETTINGS enable_shared_storage_snapshot_in_query = 1
-COMMENT '$ours: gold and what waits for it, each event once';
+COMMENT 'jetstream-ingest: gold and what waits for it, each event once';

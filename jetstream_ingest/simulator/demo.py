@@ -9,19 +9,19 @@ from jetstream_ingest.archive.catalog import Archive
 from jetstream_ingest.clickhouse.client import ClickHouse
 from jetstream_ingest.clock import SECOND, now_us
 from jetstream_ingest.daemon.main import Daemon
-from jetstream_ingest.daemon.tasks import first_of
+from jetstream_ingest.daemon.signals import Signals
+from jetstream_ingest.daemon.tasks import alongside
 from jetstream_ingest.marts.registry import Registry
 from jetstream_ingest.marts.runner import Runner
-from jetstream_ingest.operations.prepare import prepare
 from jetstream_ingest.simulator import server
-from jetstream_ingest.warehouse import positions
+from jetstream_ingest.warehouse import positions, schema
 from jetstream_ingest.warehouse.flush import flush
 
 HOURS = 4
 
 
-async def rehearse(warehouse: ClickHouse, frames: int, on_progress: Callable[[int], None]) -> None:
-    stop, registry = asyncio.Event(), Registry(warehouse.settings)
+async def ingest(warehouse: ClickHouse, frames: int, on_progress: Callable[[int], None]) -> None:
+    signals, registry = Signals(), Registry(warehouse.settings)
     archive = Archive(warehouse.settings.archive)
 
     def written(sink: str) -> int:
@@ -29,19 +29,19 @@ async def rehearse(warehouse: ClickHouse, frames: int, on_progress: Callable[[in
 
     async def stop_when_all_are_in() -> None:
         # A drain has a deadline, so it starts only when nothing is left to do.
-        while written("archive") < frames or (await positions.load(warehouse)).get("chunk") != archive.newest(now_us()):
+        while written("archive") < frames or (await positions.load(warehouse)).chunk != archive.newest(now_us()):
             on_progress(min(frames, written("bronze")))
             await asyncio.sleep(0.5)
-        stop.set()
-        await asyncio.Event().wait()
+        signals.stop.set()
 
-    await prepare(warehouse, registry)
+    await schema.migrate(warehouse)
     seconds = HOURS * 3600
     traffic = server.synthetic(
         seed=1, start_us=now_us() - (seconds + 600) * SECOND, rate=frames / seconds, count=frames
     )
     async with server.serve(traffic, "127.0.0.1", 0, compression=False) as url:
         settings = warehouse.settings.model_copy(update={"jetstream": [url], "build_marts": False})
-        await first_of(Daemon(settings).run(stop), stop_when_all_are_in())
+        async with alongside(stop_when_all_are_in()), ClickHouse(settings) as its_own:
+            await Daemon(settings, archive, its_own).run(signals)
     await flush(warehouse)
     await Runner(warehouse, registry).refresh()

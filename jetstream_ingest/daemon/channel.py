@@ -1,0 +1,94 @@
+"""The bounded, one-way channel from the recorder to the warehouse service. No I/O.
+
+Sending never waits. Whatever overflows is dropped, since the archive has all of it.
+"""
+
+import asyncio
+from collections import deque
+from typing import NamedTuple
+
+from jetstream_ingest.batch import FRAME_OVERHEAD, Batch, Bookmark, Gap
+
+CHANNEL_BYTES = 16 << 20
+
+
+class Live(NamedTuple):
+    """Frames of a chunk that is not in the archive yet. Chunks are numbered as they open."""
+
+    serial: int
+    batch: Batch
+
+
+class Stored(NamedTuple):
+    """That chunk is in the archive now."""
+
+    serial: int
+    frames: int
+    previous_us: int
+    time_us: int
+
+
+Message = Live | Stored | Gap | Bookmark
+
+
+class Channel:
+    def __init__(self, limit: int = CHANNEL_BYTES) -> None:
+        self.urgent = asyncio.Event()
+        """Set while it holds more than a few live frames, which can wait to share an insert."""
+        self.closed = False
+        self._limit = limit
+        self._messages: deque[tuple[Message, int]] = deque()
+        self._bytes = 0
+        self._sent_serial = self._dropped_serial = self._stored_serial = -1
+
+    def __bool__(self) -> bool:
+        return bool(self._messages)
+
+    @property
+    def fill(self) -> float:
+        return self._bytes / self._limit
+
+    @property
+    def has_hole(self) -> bool:
+        """Frames were dropped, and the receiver has not been told yet that their chunk is stored."""
+        return self._stored_serial < self._dropped_serial
+
+    def send(self, message: Message) -> None:
+        cost = FRAME_OVERHEAD
+        if isinstance(message, Live):
+            if message.serial <= self._dropped_serial:  # that chunk will be read whole anyway
+                return
+            self._sent_serial, cost = message.serial, message.batch.cost
+        self._messages.append((message, cost))
+        self._bytes += cost
+        if self.fill > 1:
+            stored = [found for found, _ in self._messages if isinstance(found, Stored)]
+            self._messages.clear()
+            self._bytes, self._dropped_serial = 0, self._sent_serial
+            if stored:  # one stands for them all, and no count of frames can match it
+                self.send(stored[-1]._replace(frames=-1, previous_us=stored[0].previous_us))
+        if self.fill > 0.1 or not isinstance(message, Live):
+            self.urgent.set()
+
+    def close(self) -> None:
+        self.closed = True
+        self.urgent.set()
+
+    def receive(self, max_bytes: int) -> list[Live] | Stored | Gap | Bookmark:
+        """The next message, or all the live ones ahead of it, up to a size. An empty list if there is none."""
+        live: list[Live] = []
+        before = self._bytes
+        while self._messages and before - self._bytes < max_bytes:
+            message, cost = self._messages[0]
+            if live and not isinstance(message, Live):
+                break
+            self._messages.popleft()
+            self._bytes -= cost
+            if isinstance(message, Stored):
+                self._stored_serial = message.serial
+            if not isinstance(message, Live):
+                return message
+            live.append(message)
+        if not self._messages and not self.closed:
+            self.urgent.clear()
+        return live

@@ -1,0 +1,84 @@
+"""How the daemon is doing. Its parts tell this, and the endpoints and metrics show it. No decision reads it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Literal
+
+from jetstream_ingest import metrics
+from jetstream_ingest.batch import Gap
+from jetstream_ingest.clock import SECOND, now_us
+from jetstream_ingest.logs import log
+from jetstream_ingest.settings import Settings
+
+Stage = Literal["feed", "archive", "bronze", "gold"]
+
+
+class Health:
+    def __init__(self, settings: Settings) -> None:
+        self.role: Literal["starting", "standby", "leader", "draining"] = "starting"
+        self.stages: list[Stage] = ["feed"]
+        self.stages += ["archive"] if settings.has_archive else []
+        self.stages += ["bronze", "gold"] if settings.has_warehouse else []
+        self.positions: dict[Stage, int] = {}
+        """The feed time up to which each stage has done its work. Empty on a standby."""
+        self.problems: dict[str, str] = {}
+        """By task, what went wrong in its last attempt."""
+        self.connected = False
+        """Whether ClickHouse has answered this leader, and has the schema."""
+        for stage in self.stages:
+            metrics.lag.labels(stage).set_function(partial(self.lag_seconds, stage))
+        metrics.leader.set_function(lambda: self.role == "leader")
+        metrics.warehouse_up.set_function(lambda: self.warehouse_up)
+
+    @property
+    def warehouse_up(self) -> bool:
+        return self.connected and "clickhouse" not in self.problems
+
+    @property
+    def not_ready_because(self) -> list[str]:
+        """A standby is ready, or a rolling update would wait for it for ever."""
+        reasons = [f"{task}: {problem}" for task, problem in self.problems.items()]
+        return reasons if self.role in ("leader", "standby") else [self.role, *reasons]
+
+    def lag_seconds(self, stage: Stage) -> float:
+        """Measured against the clock, so it keeps growing while a stage is stuck."""
+        return max(0.0, (now_us() - self.positions[stage]) / SECOND) if stage in self.positions else 0.0
+
+    def report(self, task: str, problem: str) -> None:
+        """An empty problem clears the last one."""
+        if problem:
+            self.problems[task] = problem
+        else:
+            self.problems.pop(task, None)
+
+    def gap(self, gap: Gap) -> None:
+        log.error("Gap in the feed: events are missing", range=str(gap), **gap._asdict())
+        metrics.gaps.inc()
+        metrics.gap_seconds.inc((gap.to_us - gap.from_us) / SECOND)
+
+    def begin(self, time_us: int) -> None:
+        self.positions = dict.fromkeys(self.stages, time_us)
+
+    def advance(self, stage: Stage, time_us: int) -> None:
+        if stage in self.positions:
+            self.positions[stage] = max(self.positions[stage], time_us)
+
+    def catching_up(self, time_us: int) -> None:
+        """Bronze is being loaded from the archive, and has come this far."""
+        if self.positions:
+            self.positions |= {"bronze": time_us, "gold": min(time_us, self.positions["gold"])}
+
+    @contextmanager
+    def flushing(self) -> Iterator[None]:
+        """If the flush succeeds, gold has come as far as bronze had before it."""
+        before_us = self.positions.get("bronze")
+        yield
+        if before_us:
+            self.positions["gold"] = min(before_us, self.positions["bronze"])
+
+    def step_down(self) -> None:
+        self.positions, self.problems, self.connected = {}, {}, False
+        metrics.schema_drift.set(0)
+        metrics.broken_parts.set(0)
+        metrics.mart_failing.clear()

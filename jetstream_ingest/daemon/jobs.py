@@ -1,0 +1,70 @@
+"""The warehouse's recurring jobs. Each may fail, and is then simply run again."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from jetstream_ingest import metrics
+from jetstream_ingest.archive.catalog import Archive
+from jetstream_ingest.clickhouse.client import ClickHouse
+from jetstream_ingest.clock import now_us
+from jetstream_ingest.daemon.health import Health
+from jetstream_ingest.errors import ConfigError, Unavailable
+from jetstream_ingest.logs import log
+from jetstream_ingest.marts.registry import Registry
+from jetstream_ingest.marts.runner import Outcome, Runner
+from jetstream_ingest.operations import forget
+from jetstream_ingest.operations.connect import copy_archive_state
+from jetstream_ingest.warehouse import flush, parts, retention, schema
+
+
+class Jobs:
+    def __init__(self, warehouse: ClickHouse, registry: Registry, archive: Archive | None, health: Health) -> None:
+        self._warehouse, self._archive, self._health = warehouse, archive, health
+        self._runner = Runner(warehouse, registry)
+        self._letters_seen: dict[str, parts.Parts] = {}
+        self._started = int(time.time())
+
+    async def flush(self) -> None:
+        with self._health.flushing():
+            if rows := await flush.flush(self._warehouse):
+                log.info("Flushed to gold", events=rows)
+
+    async def build_marts(self) -> None:
+        try:  # the files are read anew each time, so that one can be added without a restart
+            self._runner = Runner(self._warehouse, await asyncio.to_thread(Registry, self._warehouse.settings))
+            metrics.mart_failing.labels("(files)").set(0)
+        except ConfigError as error:
+            log.error("Going on with the mart files as they were", problem=str(error))
+            metrics.mart_failing.labels("(files)").set(1)
+        _log_failures(await self._runner.refresh(scheduled=True))
+
+    async def update_live_marts(self) -> None:
+        _log_failures(await self._runner.refresh_live())
+
+    async def tidy(self) -> None:
+        with suppress(Unavailable):  # a bucket that is down must not hold up the rest
+            await copy_archive_state(self._warehouse, self._archive)
+        await forget.erase(self._warehouse, only_settled=True)
+        await retention.expire(self._warehouse, now_us())
+
+    async def count_broken_parts(self) -> None:
+        metrics.broken_parts.set(len(await parts.broken(self._warehouse)))
+
+    async def count_dead_letters(self) -> None:
+        """Most reasons are given in SQL, so count what has arrived in the table. Also what waits for a flush."""
+        metrics.dirty_windows.set(len(await flush.dirty_windows(self._warehouse)))
+        now = {found.id: found.parts for found in await parts.partitions(self._warehouse, schema.DEAD_LETTERS)}
+        if now != self._letters_seen:
+            new = {id_: found.since(self._letters_seen.get(id_, parts.Parts())) for id_, found in now.items()}
+            for row in await self._warehouse.rows(
+                "SELECT reason, count() AS events FROM bluesky_dlq WHERE for_gold = (reason = 'late') "
+                f"AND loaded_at >= toDateTime({self._started}) AND {parts.condition(new)} GROUP BY reason"
+            ):
+                metrics.dead_letters.labels(row["reason"]).inc(row["events"])
+        self._letters_seen = now
+
+
+def _log_failures(outcome: Outcome) -> None:
+    for name, error in outcome.failed.items():
+        log.error("A mart failed, and will be tried again", mart=name, problem=error)

@@ -1,0 +1,112 @@
+"""The recorder takes the feed into a sink: one buffer fills while the last one is being stored."""
+
+import asyncio
+from functools import partial
+
+from jetstream_ingest import metrics
+from jetstream_ingest.batch import Batch, Bookmark, Delivery, Gap
+from jetstream_ingest.clock import now_us
+from jetstream_ingest.daemon.health import Health
+from jetstream_ingest.daemon.sinks.base import Sink, Store
+from jetstream_ingest.daemon.tasks import first_of
+from jetstream_ingest.errors import IngestError
+from jetstream_ingest.feed.client import Feed
+from jetstream_ingest.logs import log
+from jetstream_ingest.settings import Settings
+
+
+class Recorder:
+    """`read` and `write` run side by side. While both buffers are taken, `write` waits, and so does the feed."""
+
+    def __init__(self, settings: Settings, sink: Sink, health: Health) -> None:
+        self._settings, self._sink, self._health = settings, sink, health
+        self._feed: Feed | None = None
+        self._deliveries: asyncio.Queue[Delivery | None] = asyncio.Queue(2)
+        self._sealed: asyncio.Queue[Store] = asyncio.Queue()
+        self._seal_at: float | None = None
+        self._buffers = self._read_us = 0
+
+    async def read(self) -> None:
+        """Ends only if the hosts refuse our filters. While the sink fails, hang up: Jetstream is the buffer."""
+        report, retry = partial(self._health.report, "feed"), self._sink.retry
+        report("Looking for the position to start from")
+        self._feed = feed = Feed(self._settings, *await self._sink.recover(), self._deliveries.put, report)
+        self._read_us = feed.position_us
+        self._health.begin(feed.position_us or now_us())
+        while True:
+            await first_of(feed.read(), retry.outage.wait())
+            log.warning("Hanging up until events can be stored again; the feed will replay them")
+            metrics.reconnects.labels("sink").inc()
+            await retry.working.wait()
+
+    async def write(self) -> None:
+        await first_of(self._fill(), self._store())
+
+    async def drain(self, deadline: float) -> None:
+        """Once `read` has ended, store all that it had read."""
+        try:
+            async with asyncio.timeout_at(deadline):
+                if self._feed:
+                    await self._feed.hand_over()
+                await self._deliveries.put(None)
+                await self._deliveries.join()
+                await self._sealed.join()
+        except TimeoutError:
+            why = "; ".join(self._health.problems.values()) or "too slow"
+            raise IngestError(f"Could not store the last events ({why}). The next start reads them again") from None
+
+    async def _fill(self) -> None:
+        while True:
+            try:
+                async with asyncio.timeout_at(self._seal_at):
+                    delivery = await self._deliveries.get()
+            except TimeoutError:
+                await self._seal()
+                continue
+            await self._take(delivery)
+            self._deliveries.task_done()
+
+    async def _take(self, delivery: Delivery | None) -> None:
+        match delivery:
+            case Batch():
+                await self._add(delivery)
+                self._advance(delivery.high_us)
+            case Gap():
+                self._health.gap(delivery)
+                await self._sink.save(delivery)
+            case Bookmark():
+                await self._sink.save(delivery)
+                if not self._read_us:  # until now, lag could only be counted from our own start
+                    self._health.begin(delivery.start_us)
+                self._advance(delivery.quiet_us)
+            case None:
+                await self._seal()
+
+    async def _add(self, batch: Batch) -> None:
+        now = asyncio.get_running_loop().time
+        while batch:
+            if self._seal_at is None:
+                self._seal_at, self._buffers = now() + self._sink.seconds, self._buffers + 1
+            batch = await self._sink.add(batch)
+            if self._sink.full or now() >= self._seal_at:
+                await self._seal()
+
+    async def _seal(self) -> None:
+        if self._seal_at is not None:
+            await self._sealed.join()
+            self._sealed.put_nowait(self._sink.seal())
+            self._seal_at = None
+
+    async def _store(self) -> None:
+        while True:
+            store = await self._sealed.get()
+            self._health.advance(self._sink.stage, await store())
+            self._buffers -= 1
+            self._advance(0)
+            self._sealed.task_done()
+
+    def _advance(self, time_us: int) -> None:
+        self._read_us = max(self._read_us, time_us)
+        self._health.advance("feed", self._read_us)
+        if not self._buffers:
+            self._health.advance(self._sink.stage, self._read_us)

@@ -1,0 +1,117 @@
+"""Supervises all that uses ClickHouse. No error leaves this service, so none can stop the recorder."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from jetstream_ingest import metrics
+from jetstream_ingest.archive.catalog import Archive
+from jetstream_ingest.clickhouse.client import ClickHouse
+from jetstream_ingest.clock import SECOND, now_us
+from jetstream_ingest.daemon.channel import Channel
+from jetstream_ingest.daemon.health import Health
+from jetstream_ingest.daemon.jobs import Jobs
+from jetstream_ingest.daemon.loading import Loading
+from jetstream_ingest.daemon.tasks import alongside, first_of, wait_at_most
+from jetstream_ingest.errors import Unavailable
+from jetstream_ingest.marts.registry import Registry
+from jetstream_ingest.retry import Retry
+from jetstream_ingest.warehouse import s3queue
+
+_WATCH_SECONDS, _TIDY_SECONDS = 5, 60
+_ANSWER_SECONDS = 15
+
+
+class WarehouseService:
+    def __init__(
+        self, warehouse: ClickHouse, registry: Registry, archive: Archive | None, channel: Channel, health: Health
+    ) -> None:
+        self._warehouse, self._channel, self._health = warehouse, channel, health
+        self._loading = Loading(warehouse, archive, channel, health)
+        self._jobs = Jobs(warehouse, registry, archive, health)
+        self._retry = Retry(health.report, Exception)
+        self._loaded = asyncio.Event()
+        self._queue_loaded_us = now_us()
+        self.ready = self._loading.ready
+
+    async def run(self, reload: asyncio.Event) -> None:
+        """Each job has a task of its own, so a slow or failing one holds up no other. `reload` wakes the marts'."""
+        settings, jobs, every = self._warehouse.settings, self._jobs, self._every
+        watch_seconds = min(_WATCH_SECONDS, settings.flush_seconds)
+        tasks = [
+            every(_WATCH_SECONDS, "clickhouse", self._ping),
+            every(settings.flush_seconds, "flush", jobs.flush),
+            every(watch_seconds, "dead letters", jobs.count_dead_letters),
+            every(_TIDY_SECONDS, "retention", jobs.tidy),
+            every(_TIDY_SECONDS, "broken parts", jobs.count_broken_parts),
+        ]
+        if settings.build_marts:
+            tasks.append(every(settings.marts_seconds, "marts", jobs.build_marts, reload))
+            tasks.append(every(settings.live_seconds, "live marts", jobs.update_live_marts))
+        if settings.load_mode == "s3queue":
+            tasks.append(self._watch_queue(watch_seconds))
+        async with alongside(*tasks):
+            await self._loading.run()
+            self._loaded.set()
+            await asyncio.Event().wait()
+
+    async def drain(self, deadline: float) -> None:
+        """Load and flush what there is time for. The next start finishes whatever is left."""
+
+        async def finish() -> None:
+            await self._loaded.wait()
+            await retry("flush", self._jobs.flush)
+
+        retry = Retry(self._health.report, Exception)
+        self._channel.close()
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(deadline):
+                await first_of(finish(), self._loading.retry.outage.wait(), retry.outage.wait())
+
+    async def _every(
+        self, seconds: float, name: str, job: Callable[[], Awaitable[None]], wake: asyncio.Event | None = None
+    ) -> None:
+        async def when_ready() -> None:
+            await self.ready.wait()
+            await job()
+
+        wake = wake or asyncio.Event()
+        while True:
+            wake.clear()
+            started = time.monotonic()
+            await self._retry(name, when_ready)
+            await wait_at_most(max(started + seconds - time.monotonic(), seconds / 10), wake)
+
+    async def _ping(self) -> None:
+        """Any other statement may take long for a good reason, so only this one shows a hung ClickHouse soon."""
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                await self._warehouse.value("SELECT 1")
+        except TimeoutError:
+            raise Unavailable(
+                f"ClickHouse did not answer in {_ANSWER_SECONDS} s: check its load, or restart it"
+            ) from None
+
+    async def _watch_queue(self, seconds: float) -> None:
+        """Runs whether or not the warehouse is ready, since a queue that cannot attach is one cause of that."""
+        with metrics.s3queue_enabled.track_inprogress():
+            metrics.s3queue_last_file_age.set_function(lambda: max(0, now_us() - self._queue_loaded_us) / SECOND)
+            while True:
+                await self._retry("queue", self._read_queue)
+                await asyncio.sleep(seconds)
+
+    async def _read_queue(self) -> None:
+        try:
+            queue = await s3queue.health(self._warehouse)
+        except Unavailable:
+            metrics.s3queue_attached.set(0)
+            raise
+        metrics.s3queue_attached.set(queue.attached)
+        metrics.s3queue_keeper_up.set(queue.keeper_up)
+        metrics.s3queue_failed_files.set(queue.failed_files)
+        self._queue_loaded_us = queue.last_loaded_us or self._queue_loaded_us
+        if queue.last_file_us >= self._loading.newest.time_us:
+            self._health.advance("bronze", self._health.positions.get("archive", 0))
+        elif queue.last_file_us:
+            self._health.catching_up(queue.last_file_us)

@@ -1,0 +1,1 @@
+"""A builder for each kind of mart. Every build can be killed and repeated."""

@@ -1,0 +1,41 @@
+"""Opens the archive and the warehouse, and makes the warehouse fit to write to."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from jetstream_ingest.archive.catalog import Archive
+from jetstream_ingest.clickhouse.client import ClickHouse
+from jetstream_ingest.errors import ConfigError
+from jetstream_ingest.marts.registry import Registry
+from jetstream_ingest.settings import Settings
+from jetstream_ingest.warehouse import forgotten, positions, schema
+
+
+def archive_of(settings: Settings) -> Archive | None:
+    return Archive(settings.archive) if settings.has_archive else None
+
+
+def warehouse_of(settings: Settings, *, create: bool = True) -> ClickHouse:
+    if not settings.has_warehouse:
+        raise ConfigError("clickhouse: this command needs a warehouse. Give a URL or a folder, not none")
+    return ClickHouse(settings)
+
+
+@asynccontextmanager
+async def prepared(settings: Settings, *archives: Archive, create: bool = True) -> AsyncIterator[ClickHouse]:
+    """The warehouse, migrated and told what the archives remember."""
+    ours = Registry(settings).tables
+    async with warehouse_of(settings, create=create) as warehouse:
+        await schema.migrate(warehouse, ours)
+        for archive in (archive_of(settings), *archives):
+            await copy_archive_state(warehouse, archive)
+        yield warehouse
+
+
+async def copy_archive_state(warehouse: ClickHouse, archive: Archive | None) -> None:
+    """Copy the gaps and the forgotten accounts that the warehouse does not know yet."""
+    if archive:
+        gaps = set(await asyncio.to_thread(archive.gaps))
+        await positions.save_gaps(warehouse, gaps - set(await positions.gaps(warehouse)))
+        await forgotten.save(warehouse, await asyncio.to_thread(archive.forgotten))

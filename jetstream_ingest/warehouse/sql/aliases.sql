@@ -1,8 +1,0 @@
--- Short names, the same in every layer, so that a mart's SQL runs on any of them.
-    did String ALIAS data.did,
-    operation LowCardinality(String) ALIAS data.commit.operation,
-    collection LowCardinality(String) ALIAS data.commit.collection,
-    rkey String ALIAS data.commit.rkey,
-    rev String ALIAS data.commit.rev,
-    cid String ALIAS data.commit.cid,
-    day Date ALIAS toDate(bluesky_ts, 'UTC')
