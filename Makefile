@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: run demo test lint chaos bench soak check-deploy
+.PHONY: run demo test test-server libchdb lint chaos bench soak check-deploy
 
 run: $(VENV)/installed
 	$(BIN)/jetstream-ingest run $(ARGS)
@@ -12,6 +12,20 @@ demo: $(VENV)/installed
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+
+SERVER_TESTS ?= tests/warehouse tests/marts tests/operations tests/process/test_daemon.py tests/process/test_outages.py \
+	tests/process/test_replicas.py
+
+test-server: $(VENV)/installed-dev libchdb
+	$(BIN)/python -m tests.support.clickhouse_server $(BIN)/pytest -n 2 --dist loadgroup $(SERVER_TESTS) $(ARGS)
+
+# chDB's C library can run ClickHouse's own HTTP handler, which its Python package cannot. Its makers publish it on npm.
+LIBCHDB = chdb@3.4.0
+libchdb: .cache/libchdb/$(LIBCHDB)
+.cache/libchdb/$(LIBCHDB):
+	mkdir -p $(@D)
+	npm install --prefix $(@D) --ignore-scripts --omit=peer --no-save --no-package-lock --no-audit --no-fund $(LIBCHDB)
+	touch $@
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

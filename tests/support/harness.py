@@ -72,6 +72,12 @@ class Database:
     def __init__(self, location, name="bluesky"):
         self.location, self.name = str(location), name
         self.flags = ["--clickhouse", self.location, "--database", name]
+        self.login, self._admin = {}, {}
+        # Under `make test-server` the product has only the documented grants, and the tests' own checks have all.
+        if "://" in self.location and (file := os.environ.get("JETSTREAM_TEST_PASSWORD_FILE")):
+            self.login = {"clickhouse_user": "jetstream_ingest", "clickhouse_password_file": file}
+            self.flags += [f"--{key.replace('_', '-')}={value}" for key, value in self.login.items()]
+            self._admin = {"X-ClickHouse-User": "admin", "X-ClickHouse-Key": Path(file).read_text()}
 
     def cli(self, *arguments, **options):
         """Run a command on this database, with no archive unless the arguments name one."""
@@ -101,7 +107,7 @@ class Database:
                 "mutations_sync": 2,
                 "wait_end_of_query": 1,
             }
-            connection.request("POST", f"/?{urlencode(options)}", sql.encode())
+            connection.request("POST", f"/?{urlencode(options)}", sql.encode(), self._admin)
             response = connection.getresponse()
             body = response.read()
         if response.status != 200:
