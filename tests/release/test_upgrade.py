@@ -1,0 +1,126 @@
+"""Data that a release stored opens whole under today's code, and replaying it doubles nothing."""
+
+import json
+import tarfile
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.release import MARTS_ENV, RECORDED, RELEASES, wrong_clocks
+from tests.release.replay import replaying
+from tests.support import model
+from tests.support.harness import Database, start_engine, wait_for
+from tests.support.mart_model import assert_marts_match
+
+REASONS = {"late", "backdated", "future", "no_time", "malformed", "rejected"}
+
+
+class Stored:
+    """A release's data, unpacked. story.py tells how it came about."""
+
+    def __init__(self, folder):
+        self.folder, self.db = folder, Database(folder / "clickhouse")
+        # The data grows older with every run of the tests, so none of it may expire.
+        self.flags = ["--archive", folder / "archive", "--marts-dir", folder / "marts"]
+        self.flags += ["--bronze-days", 0, "--dlq-days", 0]
+        named = json.loads((folder / "frames.json").read_text())
+        self.frames = {name: [frame.encode() for frame in frames] for name, frames in named.items()}
+        self.flushed = [frame for name in ("redriven", "before_gap", "after_gap") for frame in self.frames[name]]
+        self.flushed += map(on_time, self.frames["redriven"])
+        self.kept = self.flushed + self.frames["unflushed"]
+
+    def cli(self, *arguments):
+        return self.db.cli(*arguments, *self.flags)
+
+    def assert_whole(self, frames):
+        """After a flush: gold, the dead letters and every mart hold these frames, and the archive agrees."""
+        db, gold = self.db, model.gold(frames).values()
+        self.cli("flush")
+        db.assert_holds(frames)
+        assert_marts_match(db, frames)
+        daily = Counter((model.iso(one.time_us)[:10], one.event["kind"]) for one in gold)
+        assert sorted(db.rows("SELECT day, kind, events FROM my_daily")) == sorted((*k, n) for k, n in daily.items())
+        assert dict(db.rows("SELECT * FROM my_view")) == Counter(one.event["kind"] for one in gold)
+        latest = {one.event["did"]: one.time_us for one in sorted(gold, key=lambda one: one.time_us)}
+        assert sorted(db.rows("SELECT did, toUnixTimestamp64Micro(at) FROM my_live")) == sorted(latest.items())
+        assert db.value("SELECT sum(my_kpi) FROM kpi_hourly") == sum(one.event["kind"] == "commit" for one in gold)
+        assert db.value("SELECT doc.cohort FROM stg_my_source") == MARTS_ENV["MY_COHORT"]
+        assert "my_retired" not in db.tables()
+        forgotten = json.loads(self.frames["forgotten"][0])["did"]
+        assert db.count(f"bluesky_raw WHERE did = '{forgotten}'") == 0
+        self.cli("audit")
+
+
+def on_time(frame):
+    """A copy delivered at the event's own time. The model knows no redrive, but takes this one to gold."""
+    return json.dumps(json.loads(frame) | {"time_us": model.fate(frame).time_us}).encode()
+
+
+def delivered_us(frames):
+    return max(one.event["time_us"] for one in map(model.fate, frames) if one.event)
+
+
+@pytest.fixture(params=RELEASES)
+def stored(request, monkeypatch):
+    for name, value in MARTS_ENV.items():
+        monkeypatch.setenv(name, value)
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # short, for the socket's sake
+        with tarfile.open(RECORDED / request.param / "data.tar.xz") as tar:
+            tar.extraction_filter = getattr(tarfile, "data_filter", None)  # Python 3.11.4 brought it
+            tar.extractall(folder)
+        engine = start_engine(Path(folder, "clickhouse"))
+        yield Stored(Path(folder))
+        engine.communicate()
+
+
+def test_it_opens_whole_and_the_unflushed_windows_reach_gold(stored):
+    db = stored.db
+    stored.cli("migrate")
+    assert db.count() == len(model.gold(stored.flushed)) < len(model.gold(stored.kept)) == db.count("bluesky_live")
+    status = json.loads(stored.cli("status", "--json").out)
+    letters = Counter(reason for reason, _ in model.dead_letters(stored.kept))
+    assert {reason: status["warehouse"]["dead_letters"][reason] for reason in REASONS} == letters
+    assert status["warehouse"]["dirty_windows"] > 0
+    assert status["warehouse"]["position_us"] == delivered_us(stored.frames["after_gap"])
+    assert status["archive"]["position_us"] == delivered_us(stored.kept)
+    gap = delivered_us(stored.frames["before_gap"]), delivered_us(stored.frames["after_gap"][:1]), "retention"
+    assert [(one["from_us"], one["to_us"], one["reason"]) for one in status["gaps"]] == [gap]
+    assert db.count("feed_gaps FINAL") == 1
+    stored.assert_whole(stored.kept)
+
+
+def test_loading_the_archive_again_doubles_nothing_and_brings_back_no_forgotten_account(stored):
+    before = stored.db.count("bluesky_raw")
+    stored.cli("load")
+    assert stored.db.count("bluesky_raw") - before >= len(model.gold(stored.kept))
+    stored.assert_whole(stored.kept)
+
+
+def test_a_daemon_resumes_where_the_release_stopped_and_doubles_nothing(stored, daemon):
+    db, chunks = stored.db, {path: path.read_bytes() for path in (stored.folder / "archive").rglob("*.csv.gz")}
+    last_us, forgotten = delivered_us(stored.kept), json.loads(stored.frames["forgotten"][0])["did"]
+    old_rows = f"bluesky_raw WHERE data.time_us <= {delivered_us(stored.frames['before_gap'])}"
+    before = db.count(old_rows)
+    new = [model.commit(n, last_us + n * 10**6) for n in range(101, 121)]
+    delivered = [frame for frames in stored.frames.values() for frame in frames]
+    with replaying([*delivered, model.commit(100, last_us + 10**6, did=forgotten), *new]) as feed:
+        running = daemon(*feed, *db.flags, *stored.flags, "--chunk-seconds", 0.3, "--flush-seconds", 0.5)
+        wait_for(lambda: db.count() >= len(model.gold(stored.kept + new)), "the new events")
+        assert running.metric("gaps_total") == 0
+        assert running.stop() == 0
+    assert db.count(old_rows) == before, "it loaded the archive from the start"
+    assert {path: path.read_bytes() for path in chunks} == chunks
+    stored.assert_whole(stored.kept + new)
+
+
+def test_events_with_wrong_clocks_keep_their_gold_rows(stored):
+    db = Database(stored.db.location, "wrong_clocks")
+    gold = "SELECT toString(data), bluesky_ts, dedup_hash FROM bluesky ORDER BY bluesky_ts, dedup_hash"
+    before = db.rows(gold)
+    found = {model.key_of_row(json.loads(data)) for data, _, _ in before}
+    assert found >= {model.fate(frame).key for name in wrong_clocks.REDRIVEN for frame in wrong_clocks.FRAMES[name]}
+    db.cli("migrate")
+    db.cli("flush", "--bronze-days", 0, "--dlq-days", 0)
+    assert db.rows(gold) == before
