@@ -14,7 +14,7 @@ test: $(VENV)/installed-dev
 	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
 
 SERVER_TESTS ?= tests/warehouse tests/marts tests/operations tests/process/test_daemon.py tests/process/test_outages.py \
-	tests/process/test_replicas.py
+	tests/process/test_replicas.py tests/process/test_supervision.py
 
 test-server: $(VENV)/installed-dev libchdb
 	$(BIN)/python -m tests.support.clickhouse_server $(BIN)/pytest -n 2 --dist loadgroup $(SERVER_TESTS) $(ARGS)

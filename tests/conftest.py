@@ -1,16 +1,13 @@
-import functools
 import os
 import shutil
 import tempfile
 import time
 import uuid
-from unittest import mock
 
 import pytest
 
 pytest.register_assert_rewrite("tests.support.harness", "tests.support.mart_model")
 
-from tests.support import harness  # noqa: E402 - must follow the line above
 from tests.support.harness import Daemon, Database, start_engine  # noqa: E402
 
 SERVER = os.environ.get("JETSTREAM_TEST_CLICKHOUSE")
@@ -28,9 +25,7 @@ for name in list(os.environ):
 def clickhouse():
     """One engine for all tests, since starting one takes seconds."""
     if SERVER:
-        # `in_warehouse` makes its own settings, and must log in as the commands do.
-        with mock.patch.object(harness, "Settings", functools.partial(harness.Settings, **Database(SERVER).login)):
-            yield SERVER
+        yield SERVER
         return
     folder = tempfile.mkdtemp(prefix="engine-", dir="/tmp")  # short, for the socket's sake
     engine = start_engine(folder)

@@ -204,17 +204,19 @@ tests:
       - expr: count_over_time(ALERTS{alertstate="firing"}[1h])
         eval_time: 17m
         exp_samples: []
-  - name: Flushes and a mart fail, and a column is gone
+  - name: Flushes and a mart fail, and a column and a part are gone
     interval: 1m
     input_series:
       - {series: 'jetstream_ingest_leader{job="jetstream-ingest"}', values: 1x60}
       - {series: 'jetstream_ingest_flush_failures_total{job="jetstream-ingest"}', values: 0+6x60}
       - {series: 'jetstream_ingest_mart_failing{job="jetstream-ingest", mart="records"}', values: 1x60}
       - {series: 'jetstream_ingest_schema_drift{job="jetstream-ingest"}', values: 1x60}
+      - {series: 'jetstream_ingest_broken_parts{job="jetstream-ingest"}', values: 1x60}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 30m
         exp_samples:
+          - {labels: '{alertname="JetstreamBrokenParts"}', value: 1}
           - {labels: '{alertname="JetstreamFlushFailing"}', value: 1}
           - {labels: '{alertname="JetstreamMartFailing"}', value: 1}
           - {labels: '{alertname="JetstreamSchemaDrift"}', value: 1}

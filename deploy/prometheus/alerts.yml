@@ -116,6 +116,12 @@ groups:
         annotations:
           summary: A table or a column was removed or retyped.
           runbook: docs/operations.md#schema-drift
+      - alert: JetstreamBrokenParts
+        expr: jetstream_ingest_broken_parts > 0
+        labels: {severity: critical}
+        annotations:
+          summary: ClickHouse set damaged parts aside, so rows are missing.
+          runbook: docs/operations.md#broken-parts
       - alert: JetstreamQueueDetached
         expr: jetstream_ingest_s3queue_attached == 0 and jetstream_ingest_s3queue_enabled == 1
         for: 5m

@@ -136,7 +136,7 @@ def test_only_dirty_days_are_rebuilt_and_the_scheduler_leaves_past_ones_for_an_h
 
 def test_a_build_that_was_overtaken_cannot_publish_its_older_rows(db):
     async def overtake(warehouse):
-        shape = "(x UInt8) ENGINE = Memory"
+        shape = "(x UInt8) ENGINE = MergeTree ORDER BY x"
         async with tables.stage(warehouse, "t", shape) as older:
             async with tables.stage(warehouse, "t", shape) as newer:
                 await warehouse.execute(f"INSERT INTO {newer} SELECT 2")

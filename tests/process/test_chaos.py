@@ -12,7 +12,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack
-from itertools import islice
+from itertools import cycle, islice
 from random import Random
 
 import pytest
@@ -25,9 +25,20 @@ from tests.support.harness import Database, start_engine, wait_for
 from tests.support.mart_model import assert_marts_match
 from tests.support.proxy import BRONZE_INSERT, Proxy, clickhouse_error
 
-KILLS = int(os.environ.get("CHAOS_KILLS", 10))
+KILLS = int(os.environ.get("CHAOS_KILLS", 12))
 SEED = int(os.environ.get("CHAOS_SEED", 1))
-STEPS = (BRONZE_INSERT, b"INTO+etl_state", b"INTO+etl_runs", b"query_id=", b"REPLACE PARTITION")
+STATEMENTS = {
+    "bronze insert": BRONZE_INSERT,
+    "saving state": b"INTO+etl_state",
+    "run log": b"INTO+etl_runs",
+    "flush": b"INSERT INTO bluesky (",
+    "replacing a day": b"REPLACE PARTITION",
+}
+# The daemon leaves a past day alone for an hour after its build, unless that build seems to lie in the future.
+UNTHROTTLE = (
+    "INSERT INTO etl_state SELECT * REPLACE (now64(6) + INTERVAL 1 DAY AS updated_at) "
+    "FROM (SELECT * FROM etl_state FINAL WHERE job = 'mart' AND updated_at < now64(6))"
+)
 
 # Imports take longer than a daemon's life here, so one process does them and forks each daemon.
 LAUNCHER = """
@@ -64,6 +75,7 @@ class Chaos:
         self.shelf = Shelf(self.gcs)
         self.feed = stack.enter_context(FeedServer())
         self.feed.rate = 200
+        self.statements = cycle(self.rng.sample(list(STATEMENTS), len(STATEMENTS)))
         flags = [*self.feed.flags, *self.shelf.flags, "--clickhouse", self.clickhouse.url, "--listen", "127.0.0.1:0"]
         flags += ["--chunk-events", "300", "--chunk-seconds", "1", "--lease-seconds", "4"]
         flags += ["--flush-seconds", "0.5", "--marts-seconds", "3", "--live-seconds", "1"]
@@ -94,7 +106,7 @@ class Chaos:
         self.pid = None
         return self._ask()
 
-    def until(self, count, what, before=None):
+    def until(self, count, what, before=None, pause=0.1):
         """Keep the feed supplied until a count has risen."""
         before = count() if before is None else before
 
@@ -102,7 +114,7 @@ class Chaos:
             self.feed.add(islice(self.traffic, max(0, self.feed.served + 600 - len(self.feed.frames))))
             return count() > before
 
-        wait_for(risen, what)
+        wait_for(risen, what, pause=pause)
 
     def next_chunk(self):
         self.until(lambda: len(self.shelf.files()), "another chunk")
@@ -140,8 +152,7 @@ class Chaos:
         self.strike(self.clickhouse, "intercept")
 
     def engine_kill(self):
-        self.next_chunk()
-        self.clickhouse.watch(self.rng.choice(STEPS[:4])).wait(3)
+        self.mid_statement()
         time.sleep(self.rng.uniform(0, 0.05))
         self.engine.kill()
         self.engine.communicate()
@@ -149,9 +160,17 @@ class Chaos:
         self.engine = start_engine(self.folder)
 
     def mid_statement(self):
-        self.until(self.clickhouse.watch(BRONZE_INSERT).is_set, "an insert", before=0)
-        if (step := self.rng.choice(STEPS)) != BRONZE_INSERT:  # the kill then falls in that step, or in the wait for it
-            self.fired[step.decode()] += self.clickhouse.watch(step).wait(2)
+        """Returns as soon as the next of the statements has been sent to ClickHouse."""
+        name = next(self.statements)
+        sent = self.clickhouse.watch(STATEMENTS[name])
+
+        def reached():
+            if name == "replacing a day":
+                self.db.rows(UNTHROTTLE)
+            return sent.wait(0.5)
+
+        self.until(reached, f"the statement: {name}", before=0, pause=0)
+        self.fired[name] += 1
 
     def any_moment(self):
         time.sleep(self.rng.uniform(0, 1))
@@ -182,7 +201,8 @@ def chaos(tmp_path):
 def test_nothing_is_lost_or_doubled_through_kills_and_outages(chaos, monkeypatch):
     faults = [chaos.cut_feed, chaos.bucket_outage, chaos.lost_reply, chaos.upload_outlives_daemon, chaos.any_moment]
     faults += [chaos.clickhouse_outage, chaos.failing_inserts, chaos.mid_statement, chaos.engine_kill]
-    plan = faults + chaos.rng.choices(faults, (2, 2, 2, 2, 6, 2, 2, 10, 1), k=max(0, KILLS - len(faults)))
+    plan = faults + [chaos.mid_statement] * (len(STATEMENTS) - 2)
+    plan += chaos.rng.choices(faults, (2, 2, 2, 2, 6, 2, 2, 10, 1), k=max(0, KILLS - len(plan)))
     chaos.rng.shuffle(plan)
     for kill, fault in enumerate(plan, 1):
         chaos.round(fault)
@@ -198,6 +218,7 @@ def test_nothing_is_lost_or_doubled_through_kills_and_outages(chaos, monkeypatch
     assert chaos.end(signal.SIGTERM) == 0
     print(f"seed {SEED}: {len(plan)} kills, {len(feed.frames)} frames, {len(shelf.files())} chunks, {chaos.fired}")
 
+    assert all(chaos.fired[name] for name in STATEMENTS)
     archived = {*shelf.frames(), *shelf.frames("rejected/")}
     assert (len(set(feed.frames) - archived), len(archived - set(feed.frames))) == (0, 0), "missing, and never sent"
     assert shelf.in_order()

@@ -30,7 +30,7 @@ COMMAND = [sys.executable, "-m", "jetstream_ingest"]
 PATIENCE = 90  # only a failing test waits this long
 
 
-def wait_for(condition, what="the condition", seconds=PATIENCE):
+def wait_for(condition, what="the condition", seconds=PATIENCE, pause=0.1):
     """Poll until the condition holds, and return its value. A refused connection or query counts as not yet."""
     deadline, last = time.monotonic() + seconds, None
     while time.monotonic() < deadline:
@@ -39,7 +39,7 @@ def wait_for(condition, what="the condition", seconds=PATIENCE):
                 return last
         except (OSError, QueryError, http.client.HTTPException) as error:
             last = error
-        time.sleep(0.1)
+        time.sleep(pause)
     raise AssertionError(f"gave up waiting for {what}; last saw {last!r}")
 
 
@@ -206,7 +206,7 @@ def in_warehouse(db, action, **settings):
     """Await `action(warehouse)` with the product's own client, for the jobs that take the time as an argument."""
 
     async def run():
-        async with ClickHouse(Settings(clickhouse=db.location, database=db.name, **settings)) as warehouse:
+        async with ClickHouse(Settings(clickhouse=db.location, database=db.name, **db.login, **settings)) as warehouse:
             return await action(warehouse)
 
     return asyncio.run(run())

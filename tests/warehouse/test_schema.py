@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from jetstream_ingest.warehouse import schema
 from tests.conftest import SERVER
 from tests.support.harness import cli, wait_for
 from tests.support.model import commit
@@ -59,6 +60,22 @@ def test_drift_is_named_in_status_and_as_a_metric_and_stops_the_writes(db, daemo
     running = daemon("--jetstream", "ws://127.0.0.1:1", *db.flags)
     wait_for(lambda: running.metric("schema_drift") == 3, "the drift metric")
     assert "bluesky_dlq_mv is missing" in running.get("/readyz")[1]
+
+
+def test_a_half_applied_migration_that_retypes_a_column_is_finished(db, monkeypatch):
+    released = schema.migrations
+    retype = "ALTER TABLE etl_runs MODIFY COLUMN duration_seconds Float32"
+
+    def add_migration(*statements):
+        monkeypatch.setattr(schema, "migrations", lambda s: [*released(s), schema.Migration(99, "next", statements)])
+
+    db.cli("migrate")
+    add_migration(retype, "SELECT throwIf(1, 'interrupted')")
+    assert "interrupted" in db.cli("migrate", expect=1).err
+    add_migration(retype)
+    assert "Applied next" in db.cli("migrate").out
+    db.rows(retype.replace("Float32", "Float64"))
+    assert "is Float64, not Float32" in db.cli("migrate", expect=1).err
 
 
 def cluster_ddl(topology):
