@@ -5,128 +5,142 @@ Started by `launcher.Engine` as `python -m jetstream_ingest.clickhouse.server FO
 
 import asyncio
 import contextlib
-import ctypes
 import fcntl
-import importlib
-import importlib.util
+import io
 import os
 import re
+import secrets
 import signal
 import sys
 import threading
-from collections.abc import Mapping
+import traceback
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
 from aiohttp import web
 
-from jetstream_ingest.clickhouse.launcher import ALREADY_RUNNING, PRIVATE, SOCKET
+from jetstream_ingest.clickhouse.embedded import Embedded, Statement
+from jetstream_ingest.clickhouse.launcher import ALREADY_RUNNING, LOCK, PRIVATE, SOCKET, try_lock
 
-_NOT_SETTINGS = {"query", "query_id", "database", "default_format", "wait_end_of_query"}
-_CONFIG = """<clickhouse>
-  <max_server_memory_usage>{memory}</max_server_memory_usage>
-  <mark_cache_size>{cache}</mark_cache_size>
-  <primary_index_cache_size>{cache}</primary_index_cache_size>
-  <query_condition_cache_size>0</query_condition_cache_size>
-  <max_table_size_to_drop>0</max_table_size_to_drop>
-  <max_partition_size_to_drop>0</max_partition_size_to_drop>
-  <zookeeper><implementation>testkeeper</implementation></zookeeper>
-</clickhouse>"""
-
-
-def _import_connect() -> Any:
-    """Import chDB without its `__init__`, which starts and stops an engine. S3Queue streams only in the first one."""
-    spec = importlib.util.find_spec("chdb")
-    assert spec and spec.origin, "chdb-core is not installed"
-    if sys.platform == "linux":
-        for library in Path(spec.origin).parent.glob("_chdb*.so"):
-            ctypes.CDLL(str(library), mode=sys.getdlopenflags() | os.RTLD_DEEPBIND)
-    sys.modules["chdb"] = importlib.util.module_from_spec(spec)
-    importlib.import_module("chdb._chdb")
-    return importlib.import_module("chdb.state.sqlitelike").connect
+_OWN_THREADS = 16
+_USERS_THREADS = 4
+_PIECE_BYTES = 1 << 18
 
 
 class Server:
-    def __init__(self, connect: Any, location: str) -> None:
-        self._connect = partial(connect, location)
-        self._keep_open = self._connect()
-        self._threads = ThreadPoolExecutor(16)
+    def __init__(self, embedded: Embedded) -> None:
+        self._embedded = embedded
+        self._own, self._users = ThreadPoolExecutor(_OWN_THREADS), ThreadPoolExecutor(_USERS_THREADS)
         self._running: set[str] = set()
 
-    async def handle(self, request: web.Request) -> web.Response:
-        body, query_id = await request.read(), request.query.get("query_id", "")
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        """aiohttp runs this to its end even if the client has gone, so a statement keeps its id while it runs."""
+        statement = Statement(self._embedded, request.query, await request.read())
+        query_id = request.query.get("query_id") or secrets.token_hex()
         if query_id in self._running:
             return _failure(f"Code: 216. DB::Exception: Query with id = {query_id} is already running.")
-        if query_id:
-            self._running.add(query_id)
+        self._running.add(query_id)
+        watcher = asyncio.create_task(_abandon_without_client(request, statement))
         try:
-            output, rows = await asyncio.wrap_future(self._threads.submit(self.run, request.query, body))
+            answer = self._whole if request.query.get("wait_end_of_query") == "1" else self._streamed
+            return await answer(request, statement)
         except Exception as error:  # chDB raises several types, and none of them is a reason to stop serving
             return _failure(str(error))
         finally:
+            watcher.cancel()
             self._running.discard(query_id)
-        return web.Response(body=output, headers={"X-ClickHouse-Summary": f'{{"written_rows":"{rows}"}}'})
 
-    def run(self, options: Mapping[str, str], body: bytes) -> tuple[bytes, int]:
-        """One statement, on a connection of its own: those take a millisecond, and run in parallel."""
-        params = {key.removeprefix("param_"): value for key, value in options.items() if key.startswith("param_")}
-        settings = {key: value for key, value in options.items() if key not in _NOT_SETTINGS and key[:6] != "param_"}
-        quoted = {key: value.replace("\\", "\\\\").replace("'", "\\'") for key, value in settings.items()}
-        prelude = [f"USE `{options.get('database', 'default')}`"]
-        prelude += ["SET " + ", ".join(f"{key} = '{value}'" for key, value in quoted.items())] if quoted else []
-        with self._connect() as connection:
-            connection.query("; ".join(prelude))
-            if insert := re.fullmatch(r"(.*)\sFORMAT (\w+)", options.get("query", ""), re.DOTALL):
-                with connection.send_insert(insert[1], insert[2]) as stream:
-                    stream.append(body)
-                    return b"", stream.finish().rows_written
-            sql = options.get("query") or body.decode()
-            result = connection.query(sql, options.get("default_format", "TabSeparated"), params=params)
-            return result.bytes(), result.rows_written()
+    def _run(self, statement: Statement, output: BinaryIO, *, stream: bool) -> asyncio.Future[int]:
+        threads = self._users if statement.from_user else self._own
+        return asyncio.wrap_future(threads.submit(statement.run, output, stream=stream))
+
+    async def _whole(self, _: web.Request, statement: Statement) -> web.StreamResponse:
+        rows = await self._run(statement, output := io.BytesIO(), stream=False)
+        return web.Response(body=output.getvalue(), headers={"X-ClickHouse-Summary": f'{{"written_rows":"{rows}"}}'})
+
+    async def _streamed(self, request: web.Request, statement: Statement) -> web.StreamResponse:
+        """The statement waits while the pipe is full, so a slow reader costs no memory."""
+        read_end, write_end = os.pipe()
+        reader, output = asyncio.StreamReader(_PIECE_BYTES), os.fdopen(write_end, "wb")
+        await asyncio.get_running_loop().connect_read_pipe(
+            lambda: asyncio.StreamReaderProtocol(reader), os.fdopen(read_end, "rb")
+        )
+        ended = self._run(statement, output, stream=True)
+        ended.add_done_callback(lambda _: output.close())
+        tag = secrets.token_hex(8).encode()
+        response = web.StreamResponse(headers={"X-ClickHouse-Exception-Tag": tag.decode()})
+
+        async def send(piece: bytes) -> None:
+            with contextlib.suppress(ConnectionError):  # read on: a statement stuck in the pipe cannot be cancelled
+                await response.prepare(request)
+                await response.write(piece)
+
+        while piece := await reader.read(_PIECE_BYTES):
+            await send(piece)
+        if error := ended.exception():
+            if not response.prepared:
+                raise error
+            words, mark = _words(str(error))[:16000] + b"\n", b"\r\n__exception__\r\n"
+            await send(b"%s%s\r\n%s%d %s%s" % (mark, tag, words, len(words), tag, mark))  # as a server does
+        return response
+
+
+async def _abandon_without_client(request: web.Request, statement: Statement) -> None:
+    while True:
+        await asyncio.sleep(0.1)
+        if not request.transport:
+            with contextlib.suppress(Exception):  # short of memory, say: the next round tries again
+                await asyncio.to_thread(statement.abandon)
+
+
+def _words(message: str) -> bytes:
+    found = re.search(r"Code: \d+\..*", message, re.DOTALL)
+    return (found[0] if found else message).encode(errors="replace")
 
 
 def _failure(message: str) -> web.Response:
-    code = re.search(r"Code: (\d+)\..*", message, re.DOTALL)
+    code = re.search(r"Code: (\d+)\.", message)
     headers = {"X-ClickHouse-Exception-Code": code[1] if code else "1002"}
-    return web.Response(status=500, body=(code[0] if code else message).encode(errors="replace"), headers=headers)
+    return web.Response(status=500, body=_words(message), headers=headers)
 
 
 async def _serve(server: Server, private: Path) -> None:
     app = web.Application(client_max_size=1 << 30)
     app.router.add_route("*", "/", server.handle)
-    runner = web.AppRunner(app, access_log=None, max_line_size=1 << 20, shutdown_timeout=2)
+    runner = web.AppRunner(app, access_log=None, max_line_size=1 << 20)
     await runner.setup()
     (private / SOCKET).unlink(missing_ok=True)
     with contextlib.chdir(private):  # a socket's path may be only about 100 bytes long
         await web.UnixSite(runner, SOCKET).start()
-    stop = asyncio.Event()
-    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, stop.set)
-    await stop.wait()
-    await runner.cleanup()
+    await asyncio.Event().wait()
 
 
-def _end_with_parent() -> None:
-    os.read(0, 1)  # the parent holds the pipe's other end, and never writes
-    os._exit(0)
+def _end_with_last_user(private: Path) -> None:
+    try:
+        fcntl.flock(os.open(private, os.O_RDONLY), fcntl.LOCK_EX)
+        (private / SOCKET).unlink()  # or a newcomer might reach us as we end
+    finally:
+        os._exit(0)  # everything acknowledged is on disk, and an orderly close would wait for running merges
 
 
 def main(folder: Path, memory_mb: int) -> None:
-    # A service manager may signal every process of the unit, but the parent needs us while it drains.
+    # A service manager may signal every process of the unit, but the daemon needs us while it drains.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    launcher = os.dup(1)
+    os.dup2(2, 1)  # the launcher reads its pipe only if we fail, and may end before we do
     private = folder / PRIVATE
-    with (private / "lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+    try:
+        if not try_lock(os.open(private / LOCK, os.O_WRONLY | os.O_CREAT, 0o666), fcntl.LOCK_EX):
             sys.exit(ALREADY_RUNNING)
-        config = private / "config.xml"
-        config.write_text(_CONFIG.format(memory=memory_mb << 20, cache=memory_mb << 15))
-        server = Server(_import_connect(), f"{folder}?config-file={config}")
-        asyncio.run(_serve(server, private))
-        os._exit(0)  # everything acknowledged is on disk, and an orderly close would wait for running merges
+        threading.Thread(target=_end_with_last_user, args=[private], daemon=True).start()
+        asyncio.run(_serve(Server(Embedded(folder, memory_mb)), private))
+    except Exception as error:
+        try:
+            os.write(launcher, re.sub(rb"(?s),? \(version .*|, Stack trace.*", b"", _words(str(error)))[:2000])
+            traceback.print_exc()
+        finally:
+            os._exit(1)  # a half-opened engine may hang in its destructors
 
 
 if __name__ == "__main__":

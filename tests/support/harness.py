@@ -143,12 +143,20 @@ class Database:
         assert set(letters) == model.dead_letters(frames)
 
 
-def start_engine(folder):
+# The engine, counted as its own user until its stdin closes.
+ENGINE = """
+import fcntl, os, pathlib, sys, threading
+from jetstream_ingest.clickhouse.server import main
+fcntl.flock(os.open(f"{sys.argv[1]}/.engine", os.O_RDONLY), fcntl.LOCK_SH)
+threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()
+main(pathlib.Path(sys.argv[1]), int(sys.argv[2]))
+"""
+
+
+def start_engine(folder, memory_mb=4096):
     """The embedded engine as a child of the tests, so that it outlives each command. Closing its stdin ends it."""
     Path(folder, ".engine").mkdir(mode=0o700, parents=True, exist_ok=True)
-    process = subprocess.Popen(
-        [sys.executable, "-m", "jetstream_ingest.clickhouse.server", str(folder), "4096"], stdin=subprocess.PIPE
-    )
+    process = subprocess.Popen([sys.executable, "-c", ENGINE, str(folder), str(memory_mb)], stdin=subprocess.PIPE)
     wait_for(lambda: Database(folder).rows("SELECT 1", "system"), "the engine")
     return process
 

@@ -1,0 +1,146 @@
+"""chDB, inside the engine's process: opens a data folder, and runs statements in it. Every call blocks."""
+
+import ctypes
+import importlib
+import importlib.util
+import os
+import re
+import shutil
+import sys
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+from xml.sax.saxutils import escape
+
+from jetstream_ingest.clickhouse.launcher import PRIVATE, USERS_WORKLOAD
+from jetstream_ingest.clickhouse.options import literal
+
+_NOT_SETTINGS = {"query", "query_id", "database", "default_format", "wait_end_of_query"}
+_TAG = "query_cache_tag"  # chDB chooses query ids itself, so KILL finds a statement by a setting that is otherwise idle
+_CONFIG = """<clickhouse>
+  <max_server_memory_usage>{memory}</max_server_memory_usage>
+  <mark_cache_size>{cache}</mark_cache_size>
+  <primary_index_cache_size>{cache}</primary_index_cache_size>
+  <query_condition_cache_size>0</query_condition_cache_size>
+  <max_table_size_to_drop>0</max_table_size_to_drop>
+  <max_partition_size_to_drop>0</max_partition_size_to_drop>
+  <merge_tree>
+    <max_suspicious_broken_parts>{any_number}</max_suspicious_broken_parts>
+    <max_suspicious_broken_parts_bytes>{any_number}</max_suspicious_broken_parts_bytes>
+  </merge_tree>
+  <workload_path>{workloads}/</workload_path>
+  <zookeeper><implementation>testkeeper</implementation></zookeeper>
+</clickhouse>"""
+
+
+def _import_connect() -> Any:
+    """Import chDB without its `__init__`, which starts and stops an engine. S3Queue streams only in the first one."""
+    spec = importlib.util.find_spec("chdb")
+    assert spec and spec.origin, "chdb-core is not installed"
+    if sys.platform == "linux":
+        for library in Path(spec.origin).parent.glob("_chdb*.so"):
+            ctypes.CDLL(str(library), mode=sys.getdlopenflags() | os.RTLD_DEEPBIND)
+    sys.modules["chdb"] = importlib.util.module_from_spec(spec)
+    importlib.import_module("chdb._chdb")
+    return importlib.import_module("chdb.state.sqlitelike").connect
+
+
+class Embedded:
+    """An open data folder. The caller must hold its lock."""
+
+    def __init__(self, folder: Path, memory_mb: int) -> None:
+        # A CREATE on a full disk fails, but leaves an empty file that would stop every later start.
+        for pattern in ("store/*/*/*.sql", "metadata/*.sql", "metadata_dropped/*.sql"):
+            for file in folder.glob(pattern):
+                if not file.stat().st_size:
+                    file.unlink()
+        memory, share = memory_mb << 20, memory_mb << 19
+        config, workloads = folder / PRIVATE / "config.xml", folder / PRIVATE / "workloads"
+        shutil.rmtree(workloads, ignore_errors=True)
+        config.write_text(
+            _CONFIG.format(memory=memory, cache=memory // 32, any_number=1 << 62, workloads=escape(str(workloads)))
+        )
+        # By default these follow the whole engine's limit, and a query would run out of its share first.
+        self.spill = {f"max_bytes_before_external_{step}": str(share // 4) for step in ("group_by", "sort")}
+        self.connect = partial(_import_connect(), f"{folder}?config-file={config}")
+        self._keep_open = self.connect()
+        self._keep_open.query(
+            "CREATE RESOURCE memory (MEMORY RESERVATION); CREATE WORKLOAD all; "
+            f"CREATE WORKLOAD {USERS_WORKLOAD} IN all SETTINGS max_memory = {share}"
+        )
+
+
+class Statement:
+    """One request's SQL, on a connection of its own: those take a millisecond, and run in parallel."""
+
+    def __init__(self, embedded: Embedded, options: Mapping[str, str], body: bytes) -> None:
+        self._connect, self._options, self._body = embedded.connect, options, body
+        self.from_user = options.get("workload") == USERS_WORKLOAD
+        self._tag = uuid.uuid4().hex
+        self._params = {key[6:]: value for key, value in options.items() if key.startswith("param_")}
+        settings = {key: value for key, value in options.items() if key not in _NOT_SETTINGS and key[:6] != "param_"}
+        self._settings = (embedded.spill if self.from_user else {}) | settings | {_TAG: self._tag}
+        self._reads = self._started = self._abandoned = False
+
+    def run(self, output: BinaryIO, *, stream: bool) -> int:
+        """Write the result, and return the count of rows written to tables. To stream, `output` must be a pipe."""
+        self._started = True
+        if self._abandoned and self.from_user:
+            return 0
+        settings = ", ".join(f"{key} = {literal(value)}" for key, value in self._settings.items())
+        with self._connect() as connection:
+            connection.query(f"USE `{self._options.get('database', 'default')}`; SET {settings}")
+            if insert := re.fullmatch(r"(.*)\sFORMAT (\w+)", self._options.get("query", ""), re.DOTALL):
+                with connection.send_insert(insert[1], insert[2]) as rows:
+                    rows.append(self._body)
+                    return int(rows.finish().rows_written)
+            sql, parse = self._options.get("query") or self._body.decode(), partial(_parse, connection)
+            self._reads = parse(sql)[0] == "READ_ONLY"
+            written = 0
+            for one in (_into(output, one, parse) for one in _split(sql, parse)) if stream else [sql]:
+                result = connection.query(one, self._options.get("default_format", "TabSeparated"), params=self._params)
+                output.write(result.bytes())
+                output.flush()
+                written += result.rows_written()
+            return written
+
+    def abandon(self) -> None:
+        """Cancel, unless it is one of the product's own writes. Repeat until `run` ends: it may not have begun."""
+        self._abandoned = True
+        if self._started and (self._reads or self.from_user):
+            with self._connect() as connection:
+                connection.query(f"KILL QUERY WHERE Settings['{_TAG}'] = '{self._tag}' ASYNC")
+
+
+_Parse = Callable[[str], tuple[str, int]]
+
+
+def _parse(connection: Any, sql: str) -> tuple[str, int]:
+    """What ClickHouse's own parser makes of some text: its class, and how many statements it holds."""
+    found = connection._conn.classify_query(sql)
+    return found["query_class"].name, found["statement_count"]
+
+
+def _split(sql: str, parse: _Parse) -> Iterator[str]:
+    start = 0
+    for semicolon in re.finditer(";", sql) if parse(sql)[1] > 1 else ():
+        # One in a string or a comment lets no second statement follow.
+        if parse(f"{sql[start : semicolon.end()]} SELECT 1")[1] == 2:
+            yield sql[start : semicolon.end()]
+            start = semicolon.end()
+    if not start or parse(sql[start:])[1]:
+        yield sql[start:]
+
+
+def _into(pipe: BinaryIO, sql: str, parse: _Parse) -> str:
+    """Have a read write its result to a pipe. chDB's own streaming makes each block a whole file, header and all."""
+    if parse(sql) == ("READ_ONLY", 1):
+        clause = f" INTO OUTFILE '/dev/fd/{pipe.fileno()}' APPEND "
+        text = f"{sql}\n"
+        # The clause goes last, or before a FORMAT or a semicolon. Only in its right place does it change the class.
+        for found in reversed(list(re.finditer(r"(?i)\bFORMAT\b|;|\Z", text))):
+            if parse(changed := text[: found.start()] + clause + text[found.start() :]) == ("CONTROL", 1):
+                return changed
+    return sql

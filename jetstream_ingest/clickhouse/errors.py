@@ -1,0 +1,38 @@
+"""ClickHouse's errors: finding them in an answer, and the remedy for each."""
+
+import re
+
+from jetstream_ingest.errors import Unavailable, printable
+
+TAIL_BYTES = 17 << 10
+"""An error that follows a 200 lies within this much of the answer's end."""
+_REMEDIES = {
+    (192, 193, 194, 516): "Check clickhouse_user and clickhouse_password",
+    (164, 497): "Grant the user ALL on the database",
+    (81,): "If the database is new, `migrate` creates it",
+    (241,): "Give ClickHouse more memory (engine_memory_mb, if embedded)",
+    (776, 777): "Narrow the query, or give queries more memory (half of engine_memory_mb, if embedded)",
+    (243,): "Free space on ClickHouse's disk",
+}
+_UNTAGGED = re.compile(rb"Code: \d+\. DB::\w*Exception: .*\(version [^\n]*\s*(\d+ \w+\s+__exception__\s*)?\Z", re.S)
+
+
+class ClickHouseError(Unavailable):
+    """ClickHouse answered with an error."""
+
+    def __init__(self, words: str, code: int = 0) -> None:
+        found = re.search(r"Code: (\d+)\..*", words, re.DOTALL)
+        self.code = code or (int(found[1]) if found else 0)
+        self.words = re.sub(r"\s+", " ", re.sub(r"\(version .*", "", found[0] if found else words)).strip()
+        remedy = next((f" {remedy}." for codes, remedy in _REMEDIES.items() if self.code in codes), "")
+        super().__init__(f"ClickHouse: {printable(self.words[:700])}{remedy}")
+
+
+def late_error(tail: bytes, tag: str) -> str | None:
+    """The error that ends an answer. Newer servers mark it with a tag from the headers, so no row can pass for one."""
+    if tag:
+        mark = re.escape(tag.encode())
+        found = re.search(rb"(?s)(?<=__exception__\r\n%s\r\n).*?(?=\d+ %s\r\n|\Z)" % (mark, mark), tail)
+    else:
+        found = _UNTAGGED.search(tail)
+    return found[0].decode(errors="replace") if found else None

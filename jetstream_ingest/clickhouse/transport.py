@@ -1,0 +1,157 @@
+"""HTTP to a server or to the embedded engine. Turns every failure into `Unavailable`, silence included."""
+
+import asyncio
+import re
+import socket
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import aiohttp
+
+from jetstream_ingest.clickhouse.errors import TAIL_BYTES, ClickHouseError, late_error
+from jetstream_ingest.clickhouse.launcher import Engine
+from jetstream_ingest.clickhouse.options import literal
+from jetstream_ingest.errors import Unavailable
+from jetstream_ingest.settings import Settings
+
+_T = TypeVar("_T")
+_PROBE_SECONDS = 10.0  # the silence before each probe, and the wait for its answer
+_MISSED_PROBES = 3  # one may fall between a statement's end and its answer
+# Frequent enough that a balancer keeps a silent connection, and a dead peer shows within a minute.
+_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
+
+
+def _keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEPALIVE.items():
+        if hasattr(socket, name):  # Linux and macOS name the first differently
+            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return made
+
+
+async def _pieces(lines: Sequence[bytes]) -> AsyncIterator[bytes]:
+    """So that a large insert is not in memory twice."""
+    for start in range(0, len(lines), 200):
+        yield b"\n".join([*lines[start : start + 200], b""])
+
+
+class Transport:
+    def __init__(self, settings: Settings, *, create: bool) -> None:
+        self._place, self._one_server = settings.clickhouse, settings.topology == "single"
+        remote = "://" in self._place
+        self.engine = None if remote else Engine(Path(self._place), settings.engine_memory_mb, create=create)
+        self.url = self._place if remote else "http://engine/"
+        password = settings.secret("clickhouse_password")
+        self.secrets = {password, settings.secret("s3queue_secret"), settings.secret("s3queue_key_id")}
+        headers = {"X-ClickHouse-User": settings.clickhouse_user} | ({"X-ClickHouse-Key": password} if password else {})
+        self.session = aiohttp.ClientSession(
+            # A server closes idle connections after a few seconds, and a request on one of those fails.
+            connector=aiohttp.UnixConnector(str(self.engine.socket), force_close=True)
+            if self.engine
+            else aiohttp.TCPConnector(keepalive_timeout=2, socket_factory=_keepalive_socket),
+            headers=headers,
+            timeout=aiohttp.ClientTimeout(sock_connect=10),
+            raise_for_status=self._raise_for_error,
+        )
+
+    async def close(self) -> None:
+        await self.session.close()
+        if self.engine:
+            await self.engine.close()
+
+    async def post(self, options: Mapping[str, str], lines: Sequence[bytes], seconds: float) -> aiohttp.ClientResponse:
+        """Send a statement, and wait for the headers of its answer. Pass them to `read`."""
+        headers = {"Content-Length": str(sum(map(len, lines)) + len(lines))}
+        return await self.send(
+            lambda: self.session.post(self.url, params=options, data=_pieces(lines), headers=headers),
+            options["query_id"],
+            seconds,
+        )
+
+    async def read(self, response: aiohttp.ClientResponse, seconds: float) -> AsyncGenerator[bytes, None]:
+        """The body in pieces, none of them tiny but the last. Its end is held back until it is known to be no error."""
+        held, tag = b"", response.headers.get("X-ClickHouse-Exception-Tag", "")
+        async with response:
+            try:
+                while not response.content.at_eof():
+                    async with self._watched(response.request_info.url.query["query_id"], seconds):
+                        held += await response.content.readany()
+                    if len(held) > 2 * TAIL_BYTES:
+                        yield held[:-TAIL_BYTES]
+                        held = held[-TAIL_BYTES:]
+            except Unavailable:
+                # A server hangs up after a late error, and aiohttp then withholds the bytes in its buffer.
+                held += b"".join(getattr(response.content, "_buffer", ()))
+                if not late_error(held[-TAIL_BYTES:], tag):
+                    raise
+        if words := late_error(held[-TAIL_BYTES:], tag):
+            raise self.error(words)
+        if held:
+            yield held
+
+    async def send(self, request: Callable[[], Awaitable[_T]], query_id: str, seconds: float) -> _T:
+        """Await a request on `session`. `seconds` bounds its silence where probes cannot judge it: see `_probe`."""
+        if self.engine:
+            if self.engine.in_use:
+                async with self._watched(query_id, seconds):
+                    with suppress(aiohttp.ClientConnectorError):
+                        return await request()
+            await self.engine.ensure_running()
+        async with self._watched(query_id, seconds):
+            return await request()
+
+    @asynccontextmanager
+    async def _watched(self, query_id: str, seconds: float) -> AsyncIterator[None]:
+        silence = f"silent for {seconds:g} s"
+
+        async def watch() -> None:
+            nonlocal silence
+            missed = 0
+            while missed < _MISSED_PROBES:
+                await asyncio.sleep(_PROBE_SECONDS)
+                missed = missed + 1 if (trouble := await self._probe(query_id)) else 0
+            silence = trouble
+            deadline.reschedule(0)
+
+        deadline = asyncio.timeout(None if self._one_server else seconds)
+        try:
+            async with deadline:
+                watcher = asyncio.create_task(watch())
+                try:
+                    yield
+                finally:
+                    watcher.cancel()
+        except (aiohttp.ClientError, OSError) as error:
+            # The text of aiohttp's other errors holds the URL, and with it the parameters.
+            cause = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
+            raise Unavailable(
+                f"ClickHouse at {self._place} did not answer ({silence if deadline.expired() else cause}): "
+                "check that it is running"
+            ) from None
+
+    async def _probe(self, query_id: str) -> str:
+        """Why a silent statement seems lost, if it does. Its id is refused while it runs, which needs no grant."""
+        options = {"query_id": query_id, "replace_running_query": "0", "wait_end_of_query": "1"}
+        try:
+            async with asyncio.timeout(_PROBE_SECONDS), self.session.post(self.url, params=options, data=b"SELECT 1"):
+                # Behind a balancer, this may be another replica than the one that runs the statement.
+                return "the connection went silent, and the statement no longer runs" if self._one_server else ""
+        except (ClickHouseError, aiohttp.ClientError, OSError) as error:
+            # Any error of ClickHouse's own is a sign of life. One without a code is a proxy's.
+            return "" if isinstance(error, ClickHouseError) and error.code else "it is hung or out of reach"
+
+    async def _raise_for_error(self, response: aiohttp.ClientResponse) -> None:
+        code = response.headers.get("X-ClickHouse-Exception-Code", "")
+        if code or response.status != 200:
+            words = (await response.read())[-65536:].decode(errors="replace")
+            raise self.error(words if code else f"HTTP {response.status} {words}", int(code or 0))
+
+    def error(self, words: str, code: int = 0) -> ClickHouseError:
+        for secret in sorted(filter(None, self.secrets), key=len, reverse=True):
+            # Whole words only: blanking a short secret inside other words would give it away.
+            for spelling in (literal(secret)[1:-1], secret):
+                words = re.sub(rf"(?<![A-Za-z0-9]){re.escape(spelling)}(?![A-Za-z0-9])", "[hidden]", words)
+        return ClickHouseError(words, code)
