@@ -51,9 +51,11 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], title: st
         if drawn is not None:
             cells[drawn].append(" " + ("█" * round(_BAR * row[drawn] / most)).ljust(_BAR, "·"), "cyan")
         table.add_row(*cells)
-    if title:
-        console.print(Text(f"\n{title}", "bold"))
-    console.print(table)
+    with console.capture() as drawing:  # rich would end the process by itself if the pipe is closed
+        if title:
+            console.print(Text(f"\n{title}", "bold"))
+        console.print(table)
+    print(drawing.get(), end="", flush=True)
 
 
 def _cell(value: Any, grouped: bool) -> str:

@@ -1,22 +1,18 @@
-import difflib
-import json
+import codecs
+import os
 import re
 import sys
+from contextlib import aclosing
 
 import click
 
 from jetstream_ingest.cli.options import with_settings
 from jetstream_ingest.cli.output import print_table
-from jetstream_ingest.clickhouse.client import ClickHouse, ClickHouseError
-from jetstream_ingest.errors import IngestError, printable
-from jetstream_ingest.marts.named import DEFAULTS, named_queries
-from jetstream_ingest.operations.connect import warehouse_of
+from jetstream_ingest.clickhouse.client import ClickHouse
+from jetstream_ingest.errors import ConfigError, printable
+from jetstream_ingest.marts.named import named_queries
+from jetstream_ingest.operations.query import BadQuery, Page, formatted, pages, resolve
 from jetstream_ingest.settings import Settings
-from jetstream_ingest.warehouse import schema
-
-_UNKNOWN_TABLE = 60
-_TABLE_FORMAT = "JSONCompact"
-_EXACT = {"output_format_json_quote_decimals": "1", "output_format_json_quote_denormals": "1"}
 
 
 @click.command()
@@ -41,49 +37,31 @@ async def query(
         raise click.UsageError("Give SQL, or a name from --list")
     if bad := [param for param in params if not re.match(r"\w+=", param, re.ASCII)]:
         raise click.BadParameter(f"{bad[0]!r} is not NAME=VALUE", param_hint="--param")
-    values = dict(param.split("=", 1) for param in params)
-    if re.fullmatch(r"[\w-]+", text):
-        text, values = _named(text.replace("-", "_"), values)
-    async with warehouse_of(settings) as warehouse:
-        return await show(warehouse, text, values, form)
-
-
-def _named(name: str, values: dict[str, str]) -> tuple[str, dict[str, str]]:
-    queries = named_queries()
-    if name not in queries:
-        close = difflib.get_close_matches(name, queries, 1)
-        raise click.UsageError(f"No query is named {name}. {f'Did you mean {close[0]}?' if close else 'See --list.'}")
-    wanted = queries[name].parameters
-    if unknown := values.keys() - set(wanted):
-        raise click.UsageError(f"{name} has no parameter {min(unknown)}; it has: {', '.join(wanted) or 'none'}")
-    if missing := [one for one in wanted if not (DEFAULTS | values).get(one)]:
-        raise click.UsageError(f"{name} needs --param {missing[0]}=VALUE")
-    return queries[name].sql, DEFAULTS | values
+    try:
+        sql, values = resolve(text, dict(param.split("=", 1) for param in params))
+    except BadQuery as error:
+        raise click.UsageError(str(error)) from None
+    if not settings.has_warehouse:
+        raise ConfigError("clickhouse: this command needs a warehouse. Give a URL or a folder, not none")
+    async with ClickHouse(settings, create=False) as warehouse:
+        try:
+            await show(warehouse, sql, values, form)
+        except BrokenPipeError:  # the reader has all it wants. Python would try to flush again as it ends
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 async def show(
     warehouse: ClickHouse, sql: str, values: dict[str, str], form: str | None = None, title: str = ""
 ) -> None:
-    ours = await schema.tables(warehouse)
-    exact = {} if form else _EXACT
-    try:
-        output = await warehouse.output(
-            sql, values, form=form or _TABLE_FORMAT, database="" if ours else "system", **exact
-        )
-    except ClickHouseError as error:
-        if error.code != _UNKNOWN_TABLE:
-            raise
-        hint = "`flush` builds the marts" if ours else "The warehouse is empty: `run` or `load` fills it"
-        raise IngestError(f"{error} {hint}.") from None
-    if not form and not re.search(r"(?i)\bFORMAT\s+\w+\s*;?\s*$", sql) and output.startswith(b"{"):
-        try:
-            result = json.loads(output)  # orjson would round integers of over 64 bits
-            print_table([column["name"] for column in result["meta"]], result["data"], title, bars=True)
-            return
-        except (ValueError, KeyError):
-            pass  # the SQL chose its own format, or held several statements
-    if sys.stdout.isatty():
-        lines = output.decode(errors="replace").split("\n")
-        output = "\n".join("\t".join(map(printable, line.split("\t"))) for line in lines).encode()
-    sys.stdout.buffer.write(output)
-    sys.stdout.buffer.flush()
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")  # a piece may end within a character
+    result = formatted(warehouse, sql, values, form) if form else pages(warehouse, sql, values)
+    async with aclosing(result):
+        async for piece in result:
+            if isinstance(piece, Page):
+                print_table(piece.columns, piece.rows, title, bars=True)
+                title = ""
+                continue
+            if sys.stdout.isatty():
+                piece = re.sub(r"[^\t\n]+", lambda text: printable(text[0]), decoder.decode(piece)).encode()
+            sys.stdout.buffer.write(piece)
+            sys.stdout.buffer.flush()
