@@ -114,7 +114,7 @@ class ClickHouse:
 
     async def _options(self, settings: Mapping[str, str], database: str = "") -> dict[str, str]:
         return {
-            **settings_for(self.settings.topology),
+            **settings_for(self.settings.topology, await self._transport.version()),
             "query_id": str(uuid.uuid4()),
             **settings,
             "database": database or self.settings.database,

@@ -24,6 +24,7 @@ _SETTINGS = JSON_SETTINGS | {
     "materialized_views_ignore_errors": "0",
     "max_partitions_per_insert_block": "0",
     "mutations_sync": "2",
+    "alter_sync": "1",  # 2 would wait for a replica that is down
     "replace_running_query": "0",  # a second statement with the same id must be refused
     "max_query_size": str(16 << 20),  # a year of windows, by name
 }
@@ -31,8 +32,11 @@ _TOPOLOGY = {
     "single": {},
     # Without the second, every mart build would wait for a replica that is down.
     "replicated": {"insert_quorum": "auto", "distributed_ddl_output_mode": "throw_only_active"},
-    "cloud": {"select_sequential_consistency": "1"},
+    "cloud": {"select_sequential_consistency": "1", "alter_sync": "2"},  # the next statement may reach any replica
 }
+OLDEST_VERSION = (25, 8)
+# These override insert_deduplicate, and older servers refuse them as unknown.
+_FROM_26_2 = {"deduplicate_insert": "disable", "deduplicate_insert_select": "disable"}
 # For gold alone: Keeper then remembers a table's last part, which stands in the way of dropping or replacing it.
 READ_OWN_WRITES = {"insert_quorum_parallel": "0", "select_sequential_consistency": "1"}
 _MAX_PARAMETER = 1000  # proxies refuse a URL of about 8 kB, and escaping can triple a value
@@ -41,8 +45,8 @@ _QUOTED_OR_PLACEHOLDER = re.compile(
 )
 
 
-def settings_for(topology: str) -> dict[str, str]:
-    return _SETTINGS | _TOPOLOGY[topology]
+def settings_for(topology: str, version: tuple[int, int]) -> dict[str, str]:
+    return _SETTINGS | _TOPOLOGY[topology] | (_FROM_26_2 if version >= (26, 2) else {})
 
 
 def literal(value: object) -> str:

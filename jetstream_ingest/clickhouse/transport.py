@@ -3,6 +3,8 @@
 import asyncio
 import re
 import socket
+import time
+import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -12,13 +14,14 @@ import aiohttp
 
 from jetstream_ingest.clickhouse.errors import TAIL_BYTES, ClickHouseError, late_error
 from jetstream_ingest.clickhouse.launcher import Engine
-from jetstream_ingest.clickhouse.options import literal
+from jetstream_ingest.clickhouse.options import OLDEST_VERSION, literal
 from jetstream_ingest.errors import Unavailable
 from jetstream_ingest.settings import Settings
 
 _T = TypeVar("_T")
 _PROBE_SECONDS = 10.0  # the silence before each probe, and the wait for its answer
 _MISSED_PROBES = 3  # one may fall between a statement's end and its answer
+_VERSION_SECONDS = 60  # a server can be upgraded between two statements, with no failure to show it
 # Frequent enough that a balancer keeps a silent connection, and a dead peer shows within a minute.
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 
@@ -47,6 +50,7 @@ class Transport:
         password = settings.secret("clickhouse_password")
         self.secrets = {password, settings.secret("s3queue_secret"), settings.secret("s3queue_key_id")}
         headers = {"X-ClickHouse-User": settings.clickhouse_user} | ({"X-ClickHouse-Key": password} if password else {})
+        self._version, self._version_until = OLDEST_VERSION, 0.0
         self.session = aiohttp.ClientSession(
             # A server closes idle connections after a few seconds, and a request on one of those fails.
             connector=aiohttp.UnixConnector(str(self.engine.socket), force_close=True)
@@ -61,6 +65,21 @@ class Transport:
         await self.session.close()
         if self.engine:
             await self.engine.close()
+
+    async def version(self) -> tuple[int, int]:
+        """Asked again after a lost connection, and with no settings, since an old server may refuse those."""
+        if time.monotonic() >= self._version_until:
+            response = await self.post({"query_id": str(uuid.uuid4())}, [b"SELECT version()"], _VERSION_SECONDS)
+            text = b"".join([piece async for piece in self.read(response, _VERSION_SECONDS)]).decode(errors="replace")
+            if not (found := re.match(r"(\d+)\.(\d+)\S*", text)):
+                raise Unavailable(f"{self._place} does not answer as ClickHouse does: give the URL of its HTTP port")
+            if (version := (int(found[1]), int(found[2]))) < OLDEST_VERSION:
+                raise Unavailable(
+                    f"ClickHouse at {self._place} is version {found[0]}, which is too old: "
+                    f"upgrade it to {OLDEST_VERSION[0]}.{OLDEST_VERSION[1]} or later"
+                )
+            self._version, self._version_until = version, time.monotonic() + _VERSION_SECONDS
+        return self._version
 
     async def post(self, options: Mapping[str, str], lines: Sequence[bytes], seconds: float) -> aiohttp.ClientResponse:
         """Send a statement, and wait for the headers of its answer. Pass them to `read`."""
@@ -125,6 +144,7 @@ class Transport:
                 finally:
                     watcher.cancel()
         except (aiohttp.ClientError, OSError) as error:
+            self._version_until = 0
             # The text of aiohttp's other errors holds the URL, and with it the parameters.
             cause = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
             raise Unavailable(

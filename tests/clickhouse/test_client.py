@@ -29,10 +29,12 @@ CALLS = {
 
 
 @contextlib.asynccontextmanager
-async def connected(answer, **settings):
+async def connected(answer, version=lambda: "25.8.1.1", **settings):
     requests = []
 
     async def handle(request):
+        if await request.read() == b"SELECT version()\n":
+            return web.Response(text=f"{version()}\n")
         requests.append(request)
         return answer()
 
@@ -167,3 +169,46 @@ async def test_connections_to_a_server_have_keepalive():
         await warehouse.execute("DROP TABLE t")
         ((connection, _),), *_ = warehouse._transport.session.connector._conns.values()
         assert connection.transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+
+
+@pytest.mark.parametrize("by_select", [False, True], ids=["rows", "INSERT SELECT"])
+def test_a_repeated_insert_is_never_dropped_as_a_copy(empty, by_select):
+    empty.rows(
+        "CREATE TABLE t (v String) ENGINE = MergeTree ORDER BY v SETTINGS non_replicated_deduplication_window = 9"
+    )
+
+    async def write(warehouse):
+        for value in "ABA":
+            if by_select:
+                await warehouse.execute(f"INSERT INTO t SELECT '{value}' ORDER BY ALL")
+            else:
+                await warehouse.insert("t", "TSV", [value.encode()])
+
+    in_warehouse(empty, write)
+    assert empty.rows("SELECT v FROM t ORDER BY _block_number") == [("A",), ("B",), ("A",)]
+
+
+async def test_settings_follow_the_version_which_is_asked_again_after_a_lost_connection():
+    def answer():
+        if len(requests) == 2:
+            requests[-1].transport.abort()
+        return web.Response()
+
+    async with connected(answer, iter(["25.8.1.1", "26.2.1.1"]).__next__, topology="cloud") as (warehouse, requests):
+        await warehouse.execute("DROP TABLE t")
+        with pytest.raises(Unavailable, match="did not answer"):
+            await warehouse.execute("DROP TABLE t")
+        await warehouse.execute("DROP TABLE t")
+    assert [request.query.get("deduplicate_insert") for request in requests] == [None, None, "disable"]
+    assert {request.query["alter_sync"] for request in requests} == {"2"}
+
+
+@pytest.mark.parametrize(
+    ("version", "words"),
+    [("25.3.6.56", "version 25.3.6.56, which is too old: upgrade it to 25.8"), ("<html>", "not answer as ClickHouse")],
+)
+async def test_an_old_server_is_refused_before_any_statement(version, words):
+    async with connected(web.Response, lambda: version) as (warehouse, requests):
+        with pytest.raises(Unavailable, match=words):
+            await warehouse.execute("DROP TABLE t")
+    assert not requests
