@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextlib import aclosing
+from functools import partial
 from typing import Any, Self
 
 import orjson
@@ -58,7 +59,8 @@ class ClickHouse:
         try:
             if _suits_aiochclient(sql):
                 client = ChClient(transport.session, transport.url, json=orjson, **options)
-                return await transport.send(lambda: client.fetch(sql, json=True), options["query_id"], _SHORT_SECONDS)
+                fetch = partial(client.fetch, sql, json=True)
+                return list(await transport.send(fetch, options["query_id"], _SHORT_SECONDS))
             body, _ = await self._post(options, [sql.encode()], _SHORT_SECONDS)
             return [orjson.loads(line) for line in body.splitlines()]
         except (orjson.JSONDecodeError, AssertionError) as error:  # how aiochclient meets an error after a 200
