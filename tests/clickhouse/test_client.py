@@ -212,3 +212,22 @@ async def test_an_old_server_is_refused_before_any_statement(version, words):
         with pytest.raises(Unavailable, match=words):
             await warehouse.execute("DROP TABLE t")
     assert not requests
+
+
+@pytest.mark.parametrize(
+    ("missing", "grant"),
+    [
+        ("SELECT(name, rows) ON system.parts", "SELECT(name, rows) ON system.parts"),
+        ("SELECT for at least one column on system.parts", "SELECT on system.parts"),
+        ("CREATE DATABASE ON bluesky.*", "CREATE DATABASE ON bluesky.*"),
+    ],
+)
+async def test_a_missing_grant_is_named_in_the_remedy(missing, grant):
+    body = (
+        "Code: 497. DB::Exception: me: Not enough privileges. To execute this query, it's necessary to have the grant "
+        f"{missing}. (ACCESS_DENIED) (version 26.7.1.1)"
+    )
+    async with connected(lambda: web.Response(text=body, status=403)) as (warehouse, _):
+        with pytest.raises(Unavailable) as raised:
+            await warehouse.value("SELECT 1")
+    assert str(raised.value).endswith(f"run: GRANT {grant} TO <clickhouse_user>")
