@@ -52,7 +52,9 @@ def test_a_long_table_comes_in_pages_with_every_row(db):
 
 @pytest.mark.parametrize("arguments", [["--format", "TSV"], []], ids=["a format", "the table"])
 def test_an_error_after_the_first_rows_is_an_error(db, arguments):
-    sql = "SELECT repeat('x', 2000), throwIf(number = 2000, 'too far') t FROM numbers(3000) SETTINGS max_block_size=100"
+    # Text that hardly compresses, or a server would still hold it all when the error comes.
+    sql = """SELECT 'xxx' || arrayStringConcat(arrayMap(i -> hex(sipHash64(number, i)), range(200))) AS text,
+        throwIf(number = 2000, 'too far') AS fails FROM numbers(3000) SETTINGS max_block_size = 100"""
     result = db.cli("query", sql, *arguments, expect=1)
     assert "xxx" in result.out
     assert "too far" in result.err
