@@ -9,8 +9,9 @@ import click
 from jetstream_ingest.cli.options import with_settings
 from jetstream_ingest.cli.output import print_table
 from jetstream_ingest.clickhouse.client import ClickHouse
-from jetstream_ingest.errors import ConfigError, printable
+from jetstream_ingest.errors import printable
 from jetstream_ingest.marts.named import named_queries
+from jetstream_ingest.operations.connect import warehouse_of
 from jetstream_ingest.operations.query import BadQuery, Page, formatted, pages, resolve
 from jetstream_ingest.settings import Settings
 
@@ -41,9 +42,7 @@ async def query(
         sql, values = resolve(text, dict(param.split("=", 1) for param in params))
     except BadQuery as error:
         raise click.UsageError(str(error)) from None
-    if not settings.has_warehouse:
-        raise ConfigError("clickhouse: this command needs a warehouse. Give a URL or a folder, not none")
-    async with ClickHouse(settings, create=False) as warehouse:
+    async with warehouse_of(settings, create=False) as warehouse:
         try:
             await show(warehouse, sql, values, form)
         except BrokenPipeError:  # the reader has all it wants. Python would try to flush again as it ends

@@ -19,7 +19,7 @@ def archive_of(settings: Settings) -> Archive | None:
 def warehouse_of(settings: Settings, *, create: bool = True) -> ClickHouse:
     if not settings.has_warehouse:
         raise ConfigError("clickhouse: this command needs a warehouse. Give a URL or a folder, not none")
-    return ClickHouse(settings)
+    return ClickHouse(settings, create=create)
 
 
 @asynccontextmanager

@@ -50,7 +50,7 @@ class State(Generic[_T]):
 
     async def save(self, warehouse: ClickHouse, values: Mapping[str, _T | None]) -> None:
         rows = [orjson.dumps([self.job, self.name, *entry]) for entry in self.encode(values).items()]
-        await warehouse.insert("etl_state_changes", "JSONCompactEachRow", rows)
+        await warehouse.insert("etl_state_changes (job, name, key, value)", "JSONCompactEachRow", rows)
 
 
 class MartInput(NamedTuple):

@@ -4,14 +4,15 @@ CREATE TABLE IF NOT EXISTS etl_state_changes
     job LowCardinality(String),
     name LowCardinality(String),
     key String,
-    value String
+    value String,
+    updated_at DateTime64(6, 'UTC') DEFAULT now64(6)
 )
 ENGINE = Null
 COMMENT 'jetstream-ingest: changes on their way to etl_state';
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS etl_state_changes_mv TO etl_state AS
-SELECT job, name, key, value, greatest(now64(6, 'UTC'), addMicroseconds(replaces, 1)) AS updated_at
-FROM etl_state_changes
+SELECT job, name, key, value, greatest(change.updated_at, addMicroseconds(replaces, 1)) AS updated_at
+FROM etl_state_changes AS change
 LEFT JOIN (
     SELECT job, name, key, max(updated_at) AS replaces
     FROM etl_state
@@ -24,14 +25,14 @@ DROP VIEW IF EXISTS etl_state_mv;
 
 -- If a crash commits the run but not this view, the work is merely done again.
 CREATE MATERIALIZED VIEW IF NOT EXISTS etl_state_mv TO etl_state_changes AS
-SELECT job, name, entry.1 AS key, entry.2 AS value
+SELECT job, name, entry.1 AS key, entry.2 AS value, now64(6, 'UTC') AS updated_at
 FROM etl_runs
 ARRAY JOIN CAST(state, 'Array(Tuple(String, String))') AS entry
 WHERE status = 'ok'
 COMMENT 'jetstream-ingest';
 
 -- Retention now marks the live marts that it leaves behind. Before, it listed what it dropped, for them to look up.
-INSERT INTO etl_state_changes
+INSERT INTO etl_state_changes (job, name, key, value)
 SELECT job, name, 'missed', splitByChar(' ', value)[1]
 FROM etl_state FINAL
 WHERE job = 'live' AND key = 'seen' AND updated_at < (SELECT max(updated_at) FROM etl_state WHERE job = 'expire');
