@@ -141,6 +141,9 @@ class Settings(BaseModel):
     flush_seconds: _Seconds = _setting(60, "How often silver is flushed to gold.")
     bronze_days: _Days = _setting(7, "Keep bronze this long after loading; 0 is for ever.")
     dlq_days: _Days = _setting(30, "Keep dead letters this long after loading; 0 is for ever.")
+    redrive: Annotated[list[Literal["backdated", "future"]], _List] = _setting(
+        [], "Dead-letter reasons that go to gold by themselves."
+    )
     skip_paths: Annotated[list[_SkipPath], _List] = _setting([], "JSON paths never to store in the warehouse.")
 
     build_marts: bool = _setting(True, "Whether the daemon and `flush` build marts.")

@@ -96,7 +96,7 @@ def _parse(text: str, file: str) -> Mart:
         raise ValueError("it must hold one SELECT (a live mart may add a second, for its view)")
     if (kind in _INCREMENTAL) != (EVENTS in select):
         raise ValueError(f"daily, kpi and live marts, and only those, select FROM {EVENTS}")
-    if kind in _INCREMENTAL and reads != ("bluesky",):
+    if kind in _INCREMENTAL and set(reads) - ({"bluesky_dlq"} if kind == "live" else set()) != {"bluesky"}:
         raise ValueError(f"a {kind} mart has `-- reads: bluesky`; join other marts in a snapshot or a view")
     if kind == "daily" and "day" not in grain:
         raise ValueError("a daily mart's grain includes day")

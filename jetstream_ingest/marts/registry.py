@@ -13,7 +13,7 @@ from jetstream_ingest.warehouse import s3queue
 from jetstream_ingest.warehouse.schema import core_tables
 
 KPI_HOURLY = "kpi_hourly"
-LAYERS = ("bluesky", "bluesky_live", "forgotten_accounts")
+LAYERS = ("bluesky", "bluesky_live", "bluesky_dlq", "forgotten_accounts")
 """What a mart may read besides other marts."""
 
 
@@ -68,7 +68,7 @@ class Registry:
         for name in set(re.findall(r"(?i)\b(?:FROM|(?<!ARRAY )JOIN)\s+(\w+)\b(?![.(])", mart.select)) - local:
             owner = self._owners.get(name)
             if (owner and name in owner.tables and owner.name not in inputs) or (
-                name in LAYERS and name not in mart.reads
+                name in LAYERS and name != "bluesky_dlq" and name not in mart.reads
             ):
                 raise ConfigError(f"Mart file {mart.file}: it selects from {name}. Add that to `-- reads:`")
         return inputs

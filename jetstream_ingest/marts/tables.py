@@ -26,6 +26,8 @@ class Built(NamedTuple):
     checksum: str
     generation: str
     """New with each full build. Saved state counts only for the generation that it names."""
+    shares_partitions: bool = False
+    """Whether a daily mart's table has the column `_shared`. Those of the first release do not."""
 
     @property
     def comment(self) -> str:

@@ -5,6 +5,7 @@ ClickHouse then compares the keys a few windows at a time, so memory does not gr
 """
 
 import asyncio
+import re
 import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -18,12 +19,14 @@ from jetstream_ingest.clickhouse.client import ClickHouse, literal
 from jetstream_ingest.clock import DAY, SECOND, now_us
 from jetstream_ingest.errors import Unavailable
 from jetstream_ingest.operations.replay import load_entry
-from jetstream_ingest.warehouse import flush, retention, runs, schema
+from jetstream_ingest.warehouse import dead_letters, flush, retention, runs, schema
 from jetstream_ingest.warehouse.grouping import groups
 from jetstream_ingest.warehouse.loader import Loader
 from jetstream_ingest.warehouse.statements import statements
 
 _SCRATCH = "_audit_"
+KEYS_TABLE = re.compile(rf"{_SCRATCH}\d+_[0-9a-f]{{6}}")
+"""Holds DIDs while an audit runs, and for a week if that is killed."""
 _MAX_KEYS = 2_000_000
 _WINDOW = "toUInt32(toStartOfInterval(toDateTime(bluesky_ts), INTERVAL 20 MINUTE))"
 _ABANDONED_US = 7 * DAY
@@ -153,7 +156,7 @@ async def _repair(
         on_progress("Reloading chunks", done, len(files))
     for finding in findings:
         if finding.problem == "missing":  # reloading does not bring back what was redriven
-            columns = "data, kind, scrape_ts, bluesky_ts, dedup_hash, reason, for_gold"
+            columns = f"{dead_letters.COLUMNS}, for_gold"
             await warehouse.execute(
                 f"INSERT INTO bluesky_dlq ({columns}) SELECT {columns} FROM bluesky_dlq "
                 f"WHERE for_gold AND reason != 'late' AND {_scope([finding.window_us // SECOND])}"

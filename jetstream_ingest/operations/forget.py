@@ -4,18 +4,21 @@ import asyncio
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from jetstream_ingest.clickhouse.client import ClickHouse, literal
+from jetstream_ingest.clickhouse.client import ClickHouse, ClickHouseError, literal
 from jetstream_ingest.clock import SECOND, now_us
 from jetstream_ingest.marts import tables
 from jetstream_ingest.marts.definition import tables_of
 from jetstream_ingest.marts.registry import Registry
 from jetstream_ingest.marts.runner import Outcome, Runner
+from jetstream_ingest.operations.audit import KEYS_TABLE
 from jetstream_ingest.operations.connect import archive_of, prepared
 from jetstream_ingest.settings import Settings
-from jetstream_ingest.warehouse import forgotten, runs
-from jetstream_ingest.warehouse.schema import BRONZE, DEAD_LETTERS, GOLD, SILVER
+from jetstream_ingest.warehouse import forgotten, runs, schema
+from jetstream_ingest.warehouse.schema import BRONZE, DEAD_LETTERS, GOLD, HELD, SILVER
 from jetstream_ingest.warehouse.state import ERASED
 
+_AT_ONCE = 10_000  # a cluster keeps each deletion in a Keeper node, of 1 MB at most
+_UNKNOWN_TABLE = 60
 _SETTLED_US = 150 * SECOND  # longer than any insert that began before the account was forgotten
 _RAW_DID = """extract(raw, '"did"\\\\s*:\\\\s*"([^"]*)"')"""
 
@@ -54,17 +57,27 @@ async def erase(warehouse: ClickHouse, *, only_settled: bool = False) -> int:
     waiting = {
         row["did_sha256"]: row["at_us"] + _SETTLED_US < now_us() for row in rows if row["did_sha256"] not in done
     }
-    digests = [digest for digest, settled in waiting.items() if settled or not only_settled][:2000]
-    if not digests:
-        return 0
+    due, events = [digest for digest, settled in waiting.items() if settled or not only_settled], 0
+    for start in range(0, len(due), _AT_ONCE):
+        events += await _erase(warehouse, {one: waiting[one] for one in due[start : start + _AT_ONCE]}, only_settled)
+    return events
 
+
+async def _erase(warehouse: ClickHouse, settled: dict[str, bool], only_settled: bool) -> int:
     def is_theirs(did: str) -> str:
-        return f"lower(hex(SHA256({did}))) IN {literal(digests)}"
+        return f"lower(hex(SHA256({did}))) IN {literal(settled)}"
 
     async with runs.recorded(warehouse, "forget", "accounts") as run:
         await _delete(warehouse, BRONZE, is_theirs("data.did"))
         await _delete(warehouse, SILVER, is_theirs("data.did"))
         await _delete(warehouse, DEAD_LETTERS, is_theirs(f"if(raw = '', data.did, {_RAW_DID})"))
+        await _delete(warehouse, HELD, is_theirs("data.did"))
+        for table in filter(KEYS_TABLE.fullmatch, await schema.tables(warehouse)):
+            try:
+                await _delete(warehouse, table, is_theirs("did"))
+            except ClickHouseError as error:
+                if error.code != _UNKNOWN_TABLE:  # that audit has ended meanwhile
+                    raise
         await warehouse.write_gold("SELECT 1 FORMAT Null")  # waits for a flush that may have read their rows
         run.rows = await _delete(warehouse, GOLD, is_theirs("data.did"))
         await tables.drop_stages(warehouse)  # a build under way may have read their rows
@@ -76,7 +89,7 @@ async def erase(warehouse: ClickHouse, *, only_settled: bool = False) -> int:
                 await _delete(warehouse, table, is_theirs("did"))
             elif run.rows or not only_settled:
                 await warehouse.execute(f"ALTER TABLE `{table}` MODIFY COMMENT {mart._replace(checksum='').comment}")
-        run.state = {digest: "gone" for digest in digests if waiting[digest]}
+        run.state = ERASED.encode({digest: "gone" for digest in settled if settled[digest]})
     return run.rows
 
 

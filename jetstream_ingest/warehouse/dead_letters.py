@@ -3,9 +3,14 @@
 from typing import Any
 
 from jetstream_ingest.clickhouse.client import ClickHouse
-from jetstream_ingest.warehouse import runs
+from jetstream_ingest.warehouse import parts, runs
+from jetstream_ingest.warehouse.schema import DEAD_LETTERS
+from jetstream_ingest.warehouse.state import REDRIVEN
 
 REDRIVABLE = ("late", "backdated", "future")
+HELD_FOR_TIME = "reason IN ('backdated', 'future', 'no_time') AND (kind != 'commit' OR data.commit.rkey != '')"
+"""SQL for the dead letters that are well-formed, and so count for current state."""
+COLUMNS = "data, kind, scrape_ts, bluesky_ts, dedup_hash, reason"
 _CHOSEN = (
     "reason IN {reasons:Array(String)} AND toUnixTimestamp64Micro(scrape_ts) BETWEEN {from_us:Int64} AND {to_us:Int64}"
 )
@@ -38,11 +43,24 @@ class Selection:
 
     async def redrive(self) -> int:
         """Mark them for gold, which the next flush sees to. Returns how many."""
-        columns = "data, kind, scrape_ts, bluesky_ts, dedup_hash, reason"
         async with runs.recorded(self._warehouse, "redrive", "bluesky_dlq") as run:
             run.rows = await self._warehouse.execute(
-                f"INSERT INTO bluesky_dlq ({columns}, for_gold) SELECT {columns}, 1 FROM bluesky_dlq FINAL "
+                f"INSERT INTO bluesky_dlq ({COLUMNS}, for_gold) SELECT {COLUMNS}, 1 FROM bluesky_dlq FINAL "
                 f"WHERE {_CHOSEN} AND reason IN {REDRIVABLE} AND NOT for_gold",
                 self._params,
             )
         return run.rows
+
+
+async def redrive_new(warehouse: ClickHouse) -> None:
+    """Mark for gold what has arrived with a reason that the setting `redrive` lists."""
+    for reason in warehouse.settings.redrive:
+        now = {found.id: found.parts for found in await parts.partitions(warehouse, DEAD_LETTERS) if not found.for_gold}
+        seen = await REDRIVEN.of(reason).load(warehouse)
+        if new := {id_: blocks for id_ in now if (blocks := now[id_].since(seen.get(id_, parts.Parts())))}:
+            async with runs.recorded(warehouse, "redrive", reason) as run:
+                run.state = REDRIVEN.encode(dict.fromkeys(seen.keys() - now.keys()) | {id_: now[id_] for id_ in new})
+                run.rows = await warehouse.execute(
+                    f"INSERT INTO {DEAD_LETTERS} ({COLUMNS}, for_gold) SELECT {COLUMNS}, 1 FROM {DEAD_LETTERS} "
+                    f"WHERE reason = '{reason}' AND {parts.condition(new)}"
+                )

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from jetstream_ingest import metrics
 from jetstream_ingest.clickhouse.client import ClickHouse, ClickHouseError, literal
-from jetstream_ingest.warehouse import parts, runs
+from jetstream_ingest.warehouse import dead_letters, parts, runs
 from jetstream_ingest.warehouse.grouping import groups
-from jetstream_ingest.warehouse.schema import DEAD_LETTERS, SILVER
+from jetstream_ingest.warehouse.schema import DEAD_LETTERS, REDATED, SILVER
 from jetstream_ingest.warehouse.state import FLUSHED, Saved
 from jetstream_ingest.warehouse.statements import statements
 
@@ -53,6 +53,7 @@ async def flush(warehouse: ClickHouse) -> int:
     """Flush every dirty window, and return the rows that gold gained. One that fails does not hold up the rest."""
     rows, failure = 0, None
     with metrics.flush.measure():
+        await dead_letters.redrive_new(warehouse)
         dirty = await dirty_windows(warehouse)
         metrics.dirty_windows.set(len(dirty))
         for group in _groups(dirty):
@@ -83,13 +84,21 @@ async def _flush(warehouse: ClickHouse, group: list[Window]) -> int:
         probe = f"(bluesky_ts, dedup_hash) IN (SELECT bluesky_ts, dedup_hash FROM {table} WHERE {scope})"
     async with runs.recorded(warehouse, "flush", table) as run:
         run.state = FLUSHED.encode({window.partition.id: window.partition.parts for window in group})
-        ends = "[toUnixTimestamp64Micro(min(bluesky_ts)), toUnixTimestamp64Micro(max(bluesky_ts))]"
-        first_us, last_us = await warehouse.value(f"SELECT {ends} FROM {table} WHERE {scope}")
+        redated = f"SELECT * FROM (SELECT own_ts AS bluesky_ts, dedup_hash FROM {REDATED}) WHERE {probe}"
+        first_us, last_us, any_redated = await warehouse.value(
+            "SELECT [toUnixTimestamp64Micro(min(bluesky_ts)), toUnixTimestamp64Micro(max(bluesky_ts)), "
+            f"max(own_ts != bluesky_ts OR (own_ts, dedup_hash) IN ({redated}))] FROM {table} WHERE {scope}"
+        )
         run.span_us = (first_us, last_us) if last_us else None
         if warehouse.settings.topology == "replicated":
             # Another replica may lack parts that would then count as flushed.
             scope += f" AND NOT throwIf(hostName() != {literal(group[0].partition.host)}, 'Another replica answered')"
-        (statement,) = statements("flush.sql", warehouse.settings, source=table, scope=scope, probe=probe)
-        run.rows = await warehouse.write_gold(statement)
+        usual, choose_times, with_those_times = statements(
+            "flush.sql", warehouse.settings, source=table, scope=scope, probe=probe, redated=redated
+        )
+        run.rows = await warehouse.write_gold(usual)
+        if any_redated:
+            await warehouse.write_gold(choose_times)
+            run.rows += await warehouse.write_gold(with_those_times)
     metrics.events_out.labels("gold").inc(run.rows)
     return run.rows

@@ -1,8 +1,7 @@
 """Inserts batches into bronze, and turns the events that ClickHouse cannot hold into dead letters."""
 
 import asyncio
-import re
-from itertools import accumulate
+from functools import partial
 
 import orjson
 
@@ -10,51 +9,33 @@ from jetstream_ingest import metrics
 from jetstream_ingest.batch import Batch, Invalid
 from jetstream_ingest.clickhouse.client import ClickHouse, ClickHouseError, tsv
 from jetstream_ingest.clock import now_us, timestamp
-from jetstream_ingest.warehouse import forgotten
+from jetstream_ingest.warehouse import culprits, forgotten, limits
 from jetstream_ingest.warehouse.schema import BRONZE, skipped_paths
 from jetstream_ingest.warehouse.statements import json_type
 
 INSERT_BYTES = 12 << 20
 """The size of an insert when catching up. Larger ones cost memory and gain little."""
 
-MAX_DEPTH = 100
-"""Arrays nested 250 deep go in without complaint, and then fail every merge. ClickHouse 25.8 has no limit to set."""
-
-_STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _DATA_ERRORS = {6, 26, 27, 33, 36, 38, 41, 53, 70, 72, 117, 131, 167, 306, 386}
 # Both cost more CPU than they save: the batches are small, and the flush leaves out copies anyway.
 _CHEAPLY = {"input_format_parallel_parsing": "0", "optimize_on_insert": "0"}
-
-
-def _too_deep(frames: list[bytes]) -> dict[bytes, str]:
-    def depth(frame: bytes) -> int:
-        brackets = _STRINGS.sub(b"", frame).translate(None, _NOT_BRACKETS)
-        return max(accumulate(1 if bracket in b"[{" else -1 for bracket in brackets))
-
-    suspects = (frame for frame in frames if frame.count(b"[") + frame.count(b"{") > MAX_DEPTH)
-    return {frame: f"nested over {MAX_DEPTH} deep" for frame in suspects if depth(frame) > MAX_DEPTH}
 
 
 class Loader:
     def __init__(self, warehouse: ClickHouse, bronze: str = BRONZE, unparsed: str = "bluesky_unparsed") -> None:
         self._warehouse, self._bronze, self._unparsed = warehouse, bronze, unparsed
         self._forgotten: set[str] = set()
+        self._last_defence = culprits.LastDefence(self._control)
 
     async def insert(self, batch: Batch, file: str = "", received_us: int = 0) -> int:
         """Returns how many frames went to the dead letters instead. After an error, all of it may be repeated."""
         with metrics.insert.measure():
             frames = await self._without_forgotten(batch.frames)
-            if refused := await asyncio.to_thread(_too_deep, frames):
+            if refused := await asyncio.to_thread(limits.exceeded, frames):
                 frames = [frame for frame in frames if frame not in refused]
-            try:
-                await self._insert_events(frames, file)
-            except ClickHouseError as error:
-                if error.code not in _DATA_ERRORS or not (found := await self._find_refused(frames)):
-                    raise
+            if found := await self._last_defence.insert(frames, partial(self._insert_parsable, file=file)):
                 refused |= found
-                frames = [frame for frame in frames if frame not in refused]
-                await self._insert_events(frames, file)
+                frames = [frame for frame in frames if frame not in found]
             invalid = batch.invalid + [Invalid(frame, "rejected", words) for frame, words in refused.items()]
             await self._insert_invalid(invalid, file, batch.high_us or received_us or now_us())
         metrics.events_out.labels("bronze").inc(len(frames))
@@ -71,6 +52,22 @@ class Loader:
         )
         metrics.events_dropped.labels("forgotten").inc(len(frames) - len(kept))
         return kept
+
+    async def _insert_parsable(self, frames: list[bytes], file: str) -> dict[bytes, str]:
+        """Returns the frames that ClickHouse cannot parse, each with its words."""
+        try:
+            await self._insert_events(frames, file)
+        except ClickHouseError as error:
+            if error.code not in _DATA_ERRORS or not (refused := await self._find_refused(frames)):
+                raise
+            await self._insert_events([frame for frame in frames if frame not in refused], file)
+            return refused
+        return {}
+
+    async def _control(self, sound: list[bytes]) -> None:
+        """Show that ClickHouse takes other inserts. One more copy of an event does no harm."""
+        await self._warehouse.insert("FUNCTION null('data JSON')", "JSONAsObject", [b"{}"])
+        await self._insert_events(await self._without_forgotten(sound), "")
 
     async def _insert_events(self, frames: list[bytes], file: str) -> None:
         if frames:

@@ -5,8 +5,9 @@ from datetime import UTC, datetime
 from jetstream_ingest.clickhouse.client import ClickHouse, ClickHouseError
 from jetstream_ingest.clock import DAY, SECOND
 from jetstream_ingest.warehouse import parts, runs
+from jetstream_ingest.warehouse.dead_letters import COLUMNS, HELD_FOR_TIME
 from jetstream_ingest.warehouse.flush import windows
-from jetstream_ingest.warehouse.schema import BRONZE, DEAD_LETTERS, SILVER
+from jetstream_ingest.warehouse.schema import BRONZE, DEAD_LETTERS, HELD, SILVER
 from jetstream_ingest.warehouse.state import EXPIRED, FLUSHED, TAKEN_IN, LiveInput
 
 _NO_SUCH_PART = 232
@@ -39,6 +40,11 @@ async def _drop(warehouse: ClickHouse, partition: parts.Partition) -> None:
         latest_us = await warehouse.value(
             f"SELECT toUnixTimestamp64Micro(maxIf(scrape_ts, scrape_ts < loaded_at + 60)) FROM {table} "
             "WHERE _partition_id = {id:String}",
+            {"id": partition.id},
+        )
+        await warehouse.execute(
+            f"INSERT INTO {HELD} ({COLUMNS}) SELECT {COLUMNS} FROM {table} "
+            f"WHERE _partition_id = {{id:String}} AND {HELD_FOR_TIME}",
             {"id": partition.id},
         )
         until_us = max(latest_us, await dead_letters_expired_until(warehouse))

@@ -8,7 +8,7 @@ from jetstream_ingest.clock import EARLIEST_US, LATEST_US
 from jetstream_ingest.errors import IngestError
 from jetstream_ingest.settings import Settings
 from jetstream_ingest.warehouse import schema
-from jetstream_ingest.warehouse.loader import MAX_DEPTH
+from jetstream_ingest.warehouse.limits import EXCEEDED_SQL
 from jetstream_ingest.warehouse.statements import OURS, json_type, statements
 
 _QUEUE = "bluesky_queue"
@@ -18,14 +18,6 @@ _ENVELOPE = (
     "(JSONType(raw, 'did') = 'String' AND JSONType(raw, 'kind') = 'String' "
     "AND JSONType(raw, 'time_us') IN ('Int64', 'UInt64') "
     f"AND JSONExtractInt(raw, 'time_us') BETWEEN {EARLIEST_US} AND {LATEST_US - 1})"
-)
-
-
-# The loader's limit, in SQL: with the strings cut out, the highest count of open brackets.
-_TOO_DEEP = (
-    f"(countSubstrings(raw, '[') + countSubstrings(raw, '{{') > {MAX_DEPTH} AND arrayMax(arrayCumSum(arrayMap("
-    r"""c -> if(c IN ('[', '{'), 1, -1), extractAll(replaceRegexpAll(raw, '"(?:[^"\\\\]|\\\\.)*"', ''), '[][{}]')"""
-    f"))) > {MAX_DEPTH})"
 )
 
 
@@ -64,7 +56,7 @@ def _names(settings: Settings, skipped_paths: list[str]) -> dict[str, str]:
     views = {
         "json": json_type(skipped_paths),
         "envelope": _ENVELOPE,
-        "too_deep": _TOO_DEEP,
+        "exceeded": EXCEEDED_SQL,
         "json_settings": ", ".join(f"{name} = {value}" for name, value in JSON_SETTINGS.items()),
     }
     # A new secret comes with a new key id, so the id alone shows that the key was rotated.

@@ -14,6 +14,7 @@ from jetstream_ingest.settings import Settings
 from jetstream_ingest.warehouse.statements import OURS, SQL, json_type, statements
 
 BRONZE, SILVER, DEAD_LETTERS, GOLD = "bluesky_raw", "bluesky_dedup", "bluesky_dlq", "bluesky"
+HELD, REDATED = "bluesky_held", "bluesky_redated"
 _APPLIED = "schema_migrations"
 
 
@@ -48,9 +49,12 @@ def preamble(settings: Settings) -> list[str]:
     return [database, *statements(f"{_APPLIED}.sql", settings)]
 
 
+def _all_sql(settings: Settings) -> list[str]:
+    return preamble(settings) + [text for step in migrations(settings) for text in step.statements]
+
+
 def core_tables(settings: Settings) -> set[str]:
-    sql = " ".join(preamble(settings) + [text for step in migrations(settings) for text in step.statements])
-    return set(re.findall(r"(?:TABLE|VIEW) IF NOT EXISTS (\w+)", sql))
+    return set(re.findall(r"(?:TABLE|VIEW) IF NOT EXISTS (\w+)", " ".join(_all_sql(settings))))
 
 
 async def tables(warehouse: ClickHouse) -> dict[str, str]:
@@ -97,7 +101,10 @@ async def migrate(warehouse: ClickHouse, also_ours: Collection[str] = ()) -> lis
         await warehouse.insert(_APPLIED, "JSONEachRow", [orjson.dumps(row)])
         for statement in step.statements:
             await warehouse.execute(statement)
-        await warehouse.insert(_APPLIED, "JSONEachRow", [orjson.dumps(row | {"columns": await _columns(warehouse)})])
+        # A column that the user added is in no migration, and must stay theirs to remove.
+        words = set(re.findall(r"\w+", " ".join(_all_sql(warehouse.settings))))
+        ours = {name: kind for name, kind in (await _columns(warehouse)).items() if name.partition(".")[2] in words}
+        await warehouse.insert(_APPLIED, "JSONEachRow", [orjson.dumps(row | {"columns": ours})])
         log.info("Applied a migration", migration=step.name)
     await _skip_paths(warehouse)
     return steps
@@ -150,7 +157,7 @@ async def _skip_paths(warehouse: ClickHouse) -> None:
     if new := wanted - skipped:
         log.warning("Rewriting the stored events without the newly skipped paths", paths=sorted(new))
         change = f"MODIFY COLUMN data {json_type(wanted | skipped)}"
-        for table in (BRONZE, SILVER, DEAD_LETTERS):
+        for table in (BRONZE, SILVER, DEAD_LETTERS, HELD):
             await warehouse.execute(f"ALTER TABLE {table} {change}")
         await warehouse.write_gold(f"ALTER TABLE {GOLD} {change}")
         keys = [f'"{path.rpartition(".")[2]}"' for path in new]

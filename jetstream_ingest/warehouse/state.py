@@ -95,6 +95,8 @@ BUILT_FROM = State("mart", MartInput.parse)
 """Of a mart: by day, or under `inputs` for a snapshot."""
 TAKEN_IN = State("live", LiveInput.parse)
 """Of a live mart: under `seen`. `missed` names a generation that retention has dropped unseen rows of."""
+REDRIVEN = State("redrive", Parts.parse)
+"""Of a reason in the setting `redrive`, by partition: the parts whose dead letters were sent to gold."""
 RETIRED = State("retire", str, "marts")
 """By mart, the checksum of the SQL that was retired."""
 EXPIRED = State("retention", int, "bluesky_dlq")

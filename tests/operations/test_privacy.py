@@ -1,9 +1,14 @@
+import subprocess
+
 import pytest
 
+from jetstream_ingest.dids import read_dids
+from jetstream_ingest.operations import forget
 from tests.support import model
-from tests.support.harness import cli
+from tests.support.harness import COMMAND, Database, cli, wait_for
 from tests.support.mart_model import LIKE, PROFILE, assert_marts_match
 from tests.support.model import T0, commit, notice
+from tests.support.proxy import Proxy
 
 DID = "did:plc:forgetme"
 DAY = 86400 * 10**6
@@ -42,6 +47,54 @@ def test_a_forgotten_account_leaves_every_table_and_no_load_rebuild_or_audit_bri
     db.cli("load", tmp_path)
     db.flush()
     db.assert_holds(OTHERS)
+
+
+def test_forget_takes_a_file_of_any_length_and_reaches_what_a_killed_audit_left(db, tmp_path, monkeypatch):
+    monkeypatch.setattr(forget, "_AT_ONCE", 1000)
+    dids = [f"did:plc:forgetme{n}" for n in range(2500)]
+    (archive := tmp_path / "archive").mkdir()
+    frames = [commit(n, did=did) for n, did in enumerate(dids)] + OTHERS
+    (archive / f"{T0}.csv.gz").write_bytes(model.write_chunk(frames))
+    db.cli("load", archive)
+    db.flush()
+    with Proxy(db.location) as proxy:
+        proxy.intercept(b"belongs_in_gold", b"HTTP/1.1 200 OK\r\n")  # and no more, so the audit waits
+        with subprocess.Popen([*COMMAND, "audit", "--archive", archive, *Database(proxy.url, db.name).flags]) as audit:
+            wait_for(lambda: proxy.fired["intercept"], "the audit to compare")
+            audit.kill()
+    assert any(table.startswith("_audit_") for table in tables_that_hold(db, "forgetme"))
+
+    (file := tmp_path / "dids.csv").write_text("\ufeffname,did\r\n" + "".join(f"x,{did}\r\n" for did in dids[1:]))
+    assert "Erased 2,500 events" in db.cli("forget", dids[0], "--file", file, "--build-marts", "false").out
+    assert tables_that_hold(db, "forgetme") == set()
+    db.assert_holds(OTHERS)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"# asked on Monday\ndid:plc:a\n\ndid:web:b.test # not did:plc:c\n",
+        b'handle;DID\r"a.test";"did:plc:a"\rb.test;did:web:b.test\r;\r',
+        "at://did:plc:a\r\nhttps://bsky.app/profile/did:web:b.test/post/3k\r\n".encode("utf-16"),
+    ],
+)
+def test_a_file_of_dids_is_read_as_people_save_it(content):
+    assert read_dids(content, "file") == ["did:plc:a", "did:web:b.test"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("a.test\ndid:plc:a", "line 1: 'a.test' has no DID"),
+        ("did:plc:a\nb", "line 2: 'b' has no DID"),
+        ("from,to\ndid:plc:a,did:plc:b", "line 2: 'did:plc:a,did:plc:b' has several"),
+    ],
+)
+def test_a_doubtful_line_stops_forget_before_anything_is_done(tmp_path, text, words):
+    assert (
+        words in cli("forget", "--file", "-", "--archive", tmp_path, "--clickhouse", "none", stdin=text, expect=1).err
+    )
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_skipped_path_is_erased_and_never_stored_again_even_without_the_setting(db):

@@ -12,7 +12,7 @@ from tests.release import MARTS_ENV, RECORDED, RELEASES, wrong_clocks
 from tests.release.replay import replaying
 from tests.support import model
 from tests.support.harness import Database, start_engine, wait_for
-from tests.support.mart_model import assert_marts_match
+from tests.support.mart_model import Truth, assert_marts_match
 
 REASONS = {"late", "backdated", "future", "no_time", "malformed", "rejected"}
 
@@ -115,12 +115,30 @@ def test_a_daemon_resumes_where_the_release_stopped_and_doubles_nothing(stored, 
     stored.assert_whole(stored.kept + new)
 
 
-def test_events_with_wrong_clocks_keep_their_gold_rows(stored):
-    db = Database(stored.db.location, "wrong_clocks")
-    gold = "SELECT toString(data), bluesky_ts, dedup_hash FROM bluesky ORDER BY bluesky_ts, dedup_hash"
-    before = db.rows(gold)
-    found = {model.key_of_row(json.loads(data)) for data, _, _ in before}
-    assert found >= {model.fate(frame).key for name in wrong_clocks.REDRIVEN for frame in wrong_clocks.FRAMES[name]}
-    db.cli("migrate")
-    db.cli("flush", "--bronze-days", 0, "--dlq-days", 0)
-    assert db.rows(gold) == before
+def test_an_upgrade_applies_what_was_held_back_for_its_clock_and_doubles_nothing_that_was_redriven(stored):
+    db, frames = Database(stored.db.location, "wrong_clocks"), [f for one in wrong_clocks.FRAMES.values() for f in one]
+    gold = "SELECT toString(data), bluesky_ts, dedup_hash FROM bluesky"
+    before = set(db.rows(gold))
+    texts = "SELECT arraySort(groupArray(text)) FROM current_posts"
+    assert {"made-up bridged post, later deleted", "its delete waits", "its author left"} <= set(db.value(texts))
+    (archive := stored.folder / "wrong_clocks").mkdir()
+    (archive / f"{model.T0}.csv.gz").write_bytes(model.write_chunk(frames))
+    from_another_host = [json.dumps(e | {"time_us": e["time_us"] + 7}).encode() for e in map(json.loads, frames)]
+
+    for replay in ([], frames + from_another_host):
+        db.load(replay)
+        assert db.count("bluesky_live") == len(model.gold(frames))
+        db.cli("flush")
+        keys = [model.key_of_row(json.loads(data)) for data, _, _ in db.rows(gold)]
+        assert Counter(keys) == Counter(model.gold(frames).keys())
+        assert before <= set(db.rows(gold))
+        assert db.value(texts) == sorted(one.record["text"] for one in Truth(frames).posts)
+        assert db.value(texts) == [
+            "edited",
+            "made-up bridged post, delivered 30 minutes late",
+            "made-up post, corrected",
+        ]
+        waiting = db.rows("SELECT reason, count() FROM bluesky_dlq FINAL WHERE NOT for_gold GROUP BY 1 ORDER BY 1")
+        assert waiting == [("backdated", 1), ("no_time", 1)]
+        db.cli("audit", "--archive", archive)
+    assert db.value("SELECT sum(count) FROM top_event_types") == len(Truth(frames).creates)

@@ -1,9 +1,8 @@
 """Made-up frames whose clocks cannot be believed, by name. Each release stored them in the database `wrong_clocks`."""
 
-import json
 from pathlib import Path
 
-from tests.support.model import T0, commit, notice, tid
+from tests.support.model import T0, commit, counted, notice
 
 SECOND = 10**6
 HOUR = 3600 * SECOND
@@ -15,27 +14,20 @@ def _file(name):
     return (Path(__file__).parents[1] / "data" / name).read_bytes().splitlines()
 
 
-def _counted(count, frame):
-    """The frame with a `rev` that is a counter, as some bridges write. Read as a clock, it is in 1970."""
-    event = json.loads(frame)
-    event["commit"]["rev"] = tid(count)
-    return json.dumps(event).encode()
-
-
 FRAMES = {
     "counter_rev": _file("counter-rev.jsonl"),
     "recreated_post": _file("recreated-post.jsonl"),
     "counter_creates": [
-        _counted(1001, commit(1, did=COUNTER, text="deleted later")),
-        _counted(1002, commit(2, did=COUNTER, text="edited later")),
-        _counted(1003, commit(3, did=COUNTER, collection=FOLLOW, subject=FAST)),
-        _counted(1004, commit(4, did=COUNTER, collection=PROFILE, displayName="Before")),
+        counted(1001, commit(1, did=COUNTER, text="deleted later")),
+        counted(1002, commit(2, did=COUNTER, text="edited later")),
+        counted(1003, commit(3, did=COUNTER, collection=FOLLOW, subject=FAST)),
+        counted(1004, commit(4, did=COUNTER, collection=PROFILE, displayName="Before")),
     ],
     "counter_changes_redriven": [
-        _counted(1005, commit(1, T0 + 60 * SECOND, did=COUNTER, operation="delete")),
-        _counted(1006, commit(2, T0 + 61 * SECOND, did=COUNTER, operation="update", text="edited")),
-        _counted(1007, commit(3, T0 + 62 * SECOND, did=COUNTER, collection=FOLLOW, operation="delete")),
-        _counted(
+        counted(1005, commit(1, T0 + 60 * SECOND, did=COUNTER, operation="delete")),
+        counted(1006, commit(2, T0 + 61 * SECOND, did=COUNTER, operation="update", text="edited")),
+        counted(1007, commit(3, T0 + 62 * SECOND, did=COUNTER, collection=FOLLOW, operation="delete")),
+        counted(
             1008, commit(4, T0 + 63 * SECOND, did=COUNTER, collection=PROFILE, operation="update", displayName="After")
         ),
     ],

@@ -133,8 +133,10 @@ class Database:
         """Gold has each event of these frames once, at its right time, and the dead letters have the rest."""
         rows = self.rows("SELECT data, toUnixTimestamp64Micro(bluesky_ts) FROM bluesky")
         found = [(model.key_of_row(data), time_us) for data, time_us in rows]
-        assert len(found) == len(set(found)), "gold has doubles"
-        assert set(found) == {(key, one.time_us) for key, one in model.gold(frames).items()}
+        assert len(found) == len(dict(found)), "gold has doubles"
+        assert dict(found).keys() == model.gold(frames).keys()
+        # Where copies differ in their time, the first to be flushed decides.
+        assert set(found) <= {(one.key, one.time_us) for one in map(model.fate, frames) if one.reason in ("", "late")}
         letters = [
             (reason, (bytes.fromhex(raw),) if reason in ("malformed", "rejected") else model.key_of_row(data))
             for reason, data, raw in self.rows("SELECT reason, data, hex(raw) FROM bluesky_dlq FINAL")

@@ -18,6 +18,17 @@ def text_at(value, *path):
     return value if isinstance(value, str) else ""
 
 
+def believed_us(fate):
+    delivered_us = fate.event["time_us"]
+    return fate.time_us if model.BLUESKY_BEGAN <= fate.time_us < delivered_us + model.MINUTES_20 else delivered_us
+
+
+def primary_subtag(tag):
+    first, *rest = tag.split("-")
+    sound = tag.isascii() and first.isalpha() and len(first) in (2, 3) and all(p.isalnum() and len(p) < 9 for p in rest)
+    return first.lower() if sound else None
+
+
 class Commit:
     def __init__(self, fate):
         self.did, self.time_us, body = fate.event["did"], fate.time_us, fate.event["commit"]
@@ -33,13 +44,17 @@ class Truth:
         self.events = sorted(model.gold(frames).values(), key=lambda one: one.time_us)
         self.commits = [Commit(one) for one in self.events if one.event["kind"] == "commit"]
         self.creates = [one for one in self.commits if one.operation == "create"]
-        by_version = sorted(self.commits, key=lambda one: one.version)
+        current = model.well_formed(frames)
+        by_version = sorted((Commit(one) for one in current if one.event["kind"] == "commit"), key=lambda c: c.version)
         self.records = {one.uri: one for one in by_version}
         self.accounts = defaultdict(lambda: {"handle": "", "name": "", "active": True, "status": ""})
-        for one in self.events:
+        owners = {}
+        for one in sorted(current, key=believed_us):
             kind, did = one.event["kind"], one.event["did"]
             if kind == "identity":
-                self.accounts[did]["handle"] = text_at(one.event, kind, "handle") or self.accounts[did]["handle"]
+                handle = text_at(one.event, kind, "handle")
+                self.accounts[did]["handle"] = handle or self.accounts[did]["handle"]
+                owners[handle.lower()] = did
             elif kind == "account":
                 self.accounts[did] |= {
                     "active": one.event[kind]["active"],
@@ -48,11 +63,19 @@ class Truth:
         for one in by_version:
             if one.collection == PROFILE:
                 self.accounts[one.did]["name"] = text_at(one.record, "displayName")
+        for did, account in self.accounts.items():
+            account["handle"] *= owners.get(account["handle"].lower()) == did
         self.inactive = {did for did, account in self.accounts.items() if not account["active"]}
         self.posts = [one for one in self.standing(POST) if one.did not in self.inactive]
 
     def standing(self, collection):
         return [one for one in self.records.values() if one.collection == collection and one.operation != "delete"]
+
+    def edges(self, collection):
+        """The earliest standing record of each pair of active account and subject."""
+        standing = sorted(self.standing(collection), key=lambda one: (one.time_us, one.rkey), reverse=True)
+        first = {(one.did, one.subject): one for one in standing}
+        return [one for one in first.values() if not {one.did, *one.subject.split("/")} & self.inactive]
 
     def received(self, collection, by):
         """Likes or reposts created, by the `cid`, the `uri` or the `author` of what they point at."""
@@ -66,7 +89,11 @@ class Truth:
 
     def languages(self):
         declared = [one.record.get("langs") for one in self.creates if one.collection == POST]
-        lists = [{one for one in langs if isinstance(one, str)} for langs in declared if isinstance(langs, list)]
+        lists = [
+            {primary_subtag(one) for one in langs if isinstance(one, str)} - {None}
+            for langs in declared
+            if isinstance(langs, list)
+        ]
         return Counter(language for langs in lists for language in langs)
 
     def kpis(self):
@@ -128,7 +155,7 @@ def assert_marts_match(db, frames):
     gone = [(uri,) for uri, one in truth.records.items() if (one.collection, one.operation) == (POST, "delete")]
     holds("uri", "deleted_posts", gone)
     for table, collection in (("current_likes", LIKE), ("current_follows", FOLLOW)):
-        holds("did, rkey, subject", table, [(one.did, one.rkey, one.subject) for one in truth.standing(collection)])
+        holds("did, rkey, subject", table, [(one.did, one.rkey, one.subject) for one in truth.edges(collection)])
     records = [(r.did, r.collection, r.rkey, r.rev, r.operation == "delete", r.cid) for r in truth.records.values()]
     holds("did, collection, rkey, rev, deleted, cid", "records", records)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 MINUTES_20 = 1200 * 10**6
+BLUESKY_BEGAN = 1_667_260_800 * 10**6
 ALPHABET = "234567abcdefghijklmnopqrstuvwxyz"
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 T0 = 1_783_175_888_000_000  # 2026-07-04T14:38:08Z
@@ -28,6 +29,8 @@ class Fate(NamedTuple):
     """The same for all copies of an event."""
     time_us: int = 0
     event: dict | None = None
+    redated: bool = False
+    """Whether its time is that of its delivery, and so differs between copies."""
 
 
 def tid(time_us, clock=0):
@@ -46,6 +49,13 @@ def commit(n, time_us=T0, *, did=None, collection="app.bsky.feed.post", operatio
     if operation != "delete":
         body |= {"record": {"$type": collection, "createdAt": iso(at), **record}, "cid": f"cid{n}"}
     return json.dumps({"did": did or f"did:plc:u{n}", "time_us": time_us, "kind": "commit", "commit": body}).encode()
+
+
+def counted(count, frame):
+    """The frame with a `rev` that is a counter, as some bridges write. Read as a clock, it is in 1970."""
+    event = json.loads(frame)
+    event["commit"]["rev"] = tid(count)
+    return json.dumps(event).encode()
 
 
 def notice(kind, did, time_us=T0, **fields):
@@ -91,12 +101,20 @@ def fate(frame):
         time_us = written = _stated_us(inner.get("time"))
     if time_us is None:
         return Fate("no_time", key, 0, event)
+    no_clock = (
+        event["kind"] == "commit"
+        and written is not None
+        and not BLUESKY_BEGAN <= written < event["time_us"] + MINUTES_20
+    )
+    if no_clock and inner.get("operation") in ("update", "delete"):
+        return Fate("", key, event["time_us"], event, redated=True)
     if abs(event["time_us"] - time_us) < MINUTES_20:
         reason = ""
     elif time_us > event["time_us"]:
         reason = "future"
     else:
-        honest = time_us > 1_667_260_800 * 10**6 and written is not None and abs(written - time_us) < MINUTES_20
+        agrees = written is not None and abs(written - time_us) < MINUTES_20
+        honest = time_us >= BLUESKY_BEGAN and (agrees or (no_clock and event["time_us"] - time_us < 7 * 86400 * 10**6))
         reason = "late" if honest else "backdated"
     return Fate(reason, key, time_us, event)
 
@@ -104,6 +122,12 @@ def fate(frame):
 def gold(frames):
     """By key, the events that belong in gold."""
     return {one.key: one for one in map(fate, frames) if one.reason in ("", "late")}
+
+
+def well_formed(frames):
+    """The events that count for current state, copies included."""
+    found = (one for one in map(fate, frames) if one.event)
+    return [one for one in found if one.event["kind"] != "commit" or one.key[3]]
 
 
 def dead_letters(frames):

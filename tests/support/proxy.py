@@ -50,9 +50,9 @@ class Proxy:
     def stall(self):
         self._flowing.clear()
 
-    def intercept(self, match, reply):
-        """Answer the requests that hold `match`, in place of the target."""
-        self._intercept = (match, reply)
+    def intercept(self, match, reply, among=b""):
+        """Answer the requests that hold `match`, and `among` in their head. An empty reply hangs up."""
+        self._intercept = (match, reply, among)
 
     def heal(self):
         self._refusing, self._intercept = False, None
@@ -88,11 +88,14 @@ class Proxy:
                 self._open.discard(client)
 
     def _pass_requests(self, client, server):
+        head = b""
         while data := self._receive(client):
-            if (intercept := self._intercept) and intercept[0] in data:
+            head = data if data.startswith(b"POST ") else head
+            if (intercept := self._intercept) and intercept[0] in data and intercept[2] in head:
                 self.fired["intercept"] += 1
                 client.sendall(intercept[1])
-                while client.recv(1 << 16):  # closing over unread bytes would reset the connection, reply and all
+                # Closing over unread bytes would reset the connection, reply and all.
+                while intercept[1] and client.recv(1 << 16):
                     pass
                 return
             server.sendall(data)

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 from tests.support import model
-from tests.support.model import EDGE_CASES, MINUTES_20, T0, commit, notice
+from tests.support.model import EDGE_CASES, MINUTES_20, T0, commit, counted, notice
 
 SECOND = 10**6
 DAY = 86400 * SECOND
@@ -90,6 +90,13 @@ def test_the_reasons_meet_at_their_stated_bounds(db):
         commit(4, at=T0 + MINUTES_20): "future",
         commit(5, createdAt=model.iso(T0 - DAY)): "backdated",
         commit(6, at=before_bluesky): "backdated",
+        counted(1, commit(20, at=T0 - 7 * DAY + 1)): "late",
+        counted(1, commit(21, at=T0 - 7 * DAY)): "backdated",
+        commit(22, at=T0 + MINUTES_20, createdAt=model.iso(T0 - DAY)): "late",
+        commit(23, at=T0 + MINUTES_20 - 1, createdAt=model.iso(T0 - DAY)): "backdated",
+        commit(24, at=before_bluesky, operation="delete"): "",
+        commit(25, at=before_bluesky + 1, operation="delete"): "late",
+        commit(26, at=T0 + MINUTES_20, operation="update"): "",
         commit(7, at=T0 - DAY, operation="delete"): "late",
         commit(8, operation="update", createdAt="2023-01-01T00:00:00Z"): "",
         without_rev(commit(9, operation="delete")): "no_time",

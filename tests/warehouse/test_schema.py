@@ -95,7 +95,7 @@ def test_a_cluster_gets_the_same_schema_in_replicated_engines():
 def test_the_engine_accepts_the_replicated_tables(db):
     """It can create them but not write to them. A Replicated database would fill in the paths."""
     db.rows(f"CREATE DATABASE {db.name}", "system")
-    for n, statement in enumerate(cluster_ddl("replicated")[2:]):
+    for n, statement in enumerate(text for text in cluster_ddl("replicated")[2:] if " DELETE\nWHERE" not in text):
         with_path = re.sub(r"(Replicated\w+)(?:\((\w+)\))?", rf"\1('/{db.name}/{n}', 'one', \2)", statement)
         db.rows(with_path.replace("'one', )", "'one')"))
-    assert db.count("system.tables WHERE database = currentDatabase() AND engine LIKE 'Replicated%'") == 10
+    assert db.count("system.tables WHERE database = currentDatabase() AND engine LIKE 'Replicated%'") == 12

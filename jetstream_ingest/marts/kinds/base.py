@@ -62,12 +62,16 @@ class Refresh:
 
 class Builder(ABC):
     family = "MergeTree"
-    partition_by = ""
+    hidden_columns = ""
 
     def __init__(self, mart: Mart, refresh: Refresh) -> None:
         self.mart, self.refresh, self.warehouse = mart, refresh, refresh.warehouse
         self.select = mart.select
         self.params: dict[str, str] = {}
+
+    @property
+    def partition_by(self) -> str:
+        return ""
 
     @abstractmethod
     async def update(self) -> bool:
@@ -109,21 +113,18 @@ class Builder(ABC):
         if earlier := self.refresh.built.get(mart.name):  # it may have been of another kind
             for table in set(tables_of(earlier.name, earlier.kind)) - set(mart.tables):
                 await tables.drop(self.warehouse, table)
-        label = tables.Built(mart.name, mart.kind, list(mart.reads), self.checksum, uuid.uuid4().hex[:12])
+        label = tables.Built(mart.name, mart.kind, list(mart.reads), self.checksum, uuid.uuid4().hex[:12], True)
         await self.create(label, run)
         self.refresh.built[mart.name] = label
 
     async def create(self, label: tables.Built, run: runs.Run) -> None:
         """Fill a new table, and swap it in."""
         async with tables.stage(self.warehouse, self.mart.table, await self.shape(label)) as staged:
-            if EVENTS in self.select:
-                days = await self.refresh.days()
-                for group in day_groups(days, days):
-                    run.rows += await self.insert_days(staged, group)
-                run.span_us = span_of(days)
-            else:
-                run.rows = await self.warehouse.execute(f"INSERT INTO `{staged}` {self.select}", self.params)
+            await self.fill(staged, run)
             await tables.publish(self.warehouse, staged, self.mart.table)
+
+    async def fill(self, staged: str, run: runs.Run) -> None:
+        run.rows = await self.warehouse.execute(f"INSERT INTO `{staged}` {self.select}", self.params)
 
     async def shape(self, label: tables.Built) -> str:
         """The columns and the engine of a table for what the SELECT returns."""
@@ -132,18 +133,22 @@ class Builder(ABC):
         columns = dict(orjson.loads(line)[:2] for line in described.splitlines())
         self.check(columns)
         return (
-            f"({', '.join(f'`{name}` {kind} CODEC(ZSTD(1))' for name, kind in columns.items())}) "
+            f"({', '.join(f'`{name}` {kind} CODEC(ZSTD(1))' for name, kind in columns.items())}{self.hidden_columns}) "
             f"ENGINE = {engine(self.family, self.warehouse.settings)} {self.partition_by} "
             f"ORDER BY ({', '.join(f'`{name}`' for name in self.mart.grain)}) "
             f"SETTINGS {_SETTINGS} COMMENT {label.comment}"
         )
 
-    async def insert_days(self, table: str, days: list[str]) -> int:
-        return await self.insert(table, f"{GOLD} PREWHERE toDate(bluesky_ts) IN {literal(days)}")
+    async def insert_days(self, table: str, days: Collection[str], *, shared: bool = False) -> int:
+        rows = 0
+        for group in day_groups(days, await self.refresh.days()):
+            rows += await self.insert(table, f"{GOLD} PREWHERE toDate(bluesky_ts) IN {literal(group)}", shared=shared)
+        return rows
 
-    async def insert(self, table: str, events: str) -> int:
-        sql = f"INSERT INTO `{table}` {self.select.replace(EVENTS, events)}"
-        return await self.warehouse.execute(sql, optimize_on_insert="0")
+    async def insert(self, table: str, events: str, *, shared: bool = False) -> int:
+        select = self.select.replace(EVENTS, events)
+        sql = f"INSERT INTO `{table}` " + (f"(*, _shared) SELECT *, 1 FROM ({select})" if shared else select)
+        return await self.warehouse.execute(sql, optimize_on_insert="0", insert_allow_materialized_columns="1")
 
 
 def day_groups(wanted: Collection[str], days: Mapping[str, Day]) -> Iterator[list[str]]:

@@ -1,17 +1,31 @@
-"""A daily mart: each day that has changed in gold is recomputed, and put in the place of the old one."""
+"""A daily mart: each day that has changed in gold is recomputed, and put in the place of the old one.
 
-from collections.abc import Mapping
+A busy or recent day has a partition of its own. The others share one, since authors can date their records to any day,
+and each partition costs files.
+"""
 
+from collections.abc import Collection, Mapping
+
+from jetstream_ingest.clickhouse.client import literal
 from jetstream_ingest.clock import DAY, HOUR, iso, now_us, parse_time
 from jetstream_ingest.marts import tables
 from jetstream_ingest.marts.kinds.base import Builder, day_groups, span_of
-from jetstream_ingest.warehouse import runs
+from jetstream_ingest.warehouse import parts, runs
 from jetstream_ingest.warehouse.state import BUILT_FROM, MartInput
 from jetstream_ingest.warehouse.statements import OURS
 
+_BUSY_EVENTS = 100_000
+_SHARED_DAY = "1970-01-01"  # names the shared partition
+
 
 class Daily(Builder):
-    partition_by = "PARTITION BY day"
+    day = "day"
+    """SQL for a row's day."""
+    hidden_columns = ", _shared UInt8 MATERIALIZED 0"
+
+    @property
+    def partition_by(self) -> str:
+        return f"PARTITION BY if(_shared, toDate(0), {self.day})"
 
     def check(self, columns: Mapping[str, str]) -> None:
         super().check(columns)
@@ -41,15 +55,61 @@ class Daily(Builder):
             run.state = BUILT_FROM.encode({day: in_gold(day) for day in dirty})
         return True
 
+    async def fill(self, staged: str, run: runs.Run) -> None:
+        days = await self.refresh.days()
+        own = await self._deserving()
+        run.rows = await self.insert_days(staged, own) + await self.insert_days(staged, days.keys() - own, shared=True)
+        run.span_us = span_of(days)
+
+    async def _deserving(self) -> set[str]:
+        recent = {iso(now_us() - ago)[:10] for ago in (0, DAY)}
+        days = (await self.refresh.days()).items()
+        return {day for day, found in days if found.events >= _BUSY_EVENTS or day in recent} - {_SHARED_DAY}
+
     async def _replace(self, dirty: list[str], run: runs.Run) -> None:
         table, run.span_us = self.mart.table, span_of(dirty)
+        ids = {found.id for found in await parts.partitions(self.warehouse, table)}
+        own = await self._deserving() | {day for day in dirty if _id(day) in ids} - {_SHARED_DAY}
+        stray = set(dirty) - own
+        if not (built := self.refresh.built[self.mart.name]).shares_partitions and stray:
+            await self._repartition(built._replace(shares_partitions=True))
+            return await self._replace(dirty, run)
         async with tables.stage(self.warehouse, table, f"AS `{table}` COMMENT '{OURS}'") as staged:
-            for group in day_groups(dirty, await self.refresh.days()):
+            in_shared = f"FROM `{table}` WHERE _partition_id = '{_id(_SHARED_DAY)}' AND {self.day}"
+            # A day that has earned a partition must leave the shared one.
+            if stray or (built.shares_partitions and _id(_SHARED_DAY) in ids and await self._any(in_shared, dirty)):
+                await self._copy(staged, f"*, 1 {in_shared} NOT IN {literal(dirty)}")
+                run.rows += await self.insert_days(staged, stray, shared=True)
+                await self._swap(staged, [_SHARED_DAY])
+            for group in day_groups(own & set(dirty), await self.refresh.days()):
                 run.rows += await self.insert_days(staged, group)
-                filled = await self.warehouse.value(f"SELECT groupUniqArray(_partition_id) FROM `{staged}`")
-                # ClickHouse refuses to replace a partition from nothing, so a day without rows is dropped.
-                changes = [
-                    f"REPLACE PARTITION ID '{id_}' FROM `{staged}`" if id_ in filled else f"DROP PARTITION ID '{id_}'"
-                    for id_ in (day.replace("-", "") for day in group)
-                ]
-                await self.warehouse.execute(f"ALTER TABLE `{table}` {', '.join(changes)}")
+                await self._swap(staged, group)
+        return None
+
+    async def _any(self, in_shared: str, days: list[str]) -> bool:
+        return bool(await self.warehouse.value(f"SELECT count() {in_shared} IN {literal(days)}"))
+
+    async def _repartition(self, label: tables.Built) -> None:
+        """Copy a table that gave every day a partition. That is far quicker than building it from gold."""
+        table, own = self.mart.table, [_SHARED_DAY, *await self._deserving()]
+        async with tables.stage(self.warehouse, table, await self.shape(label)) as staged:
+            await self._copy(staged, f"*, {self.day} NOT IN {literal(own)} FROM `{table}`")
+            await tables.publish(self.warehouse, staged, table)
+        self.refresh.built[label.name] = label
+
+    async def _copy(self, staged: str, rows: str) -> None:
+        sql = f"INSERT INTO `{staged}` (*, _shared) SELECT {rows}"
+        await self.warehouse.execute(sql, insert_allow_materialized_columns="1")
+
+    async def _swap(self, staged: str, days: Collection[str]) -> None:
+        filled = await self.warehouse.value(f"SELECT groupUniqArray(_partition_id) FROM `{staged}`")
+        # ClickHouse refuses to replace a partition from nothing, so a day without rows is dropped.
+        changes = [
+            f"REPLACE PARTITION ID '{id_}' FROM `{staged}`" if id_ in filled else f"DROP PARTITION ID '{id_}'"
+            for id_ in map(_id, days)
+        ]
+        await self.warehouse.execute(f"ALTER TABLE `{self.mart.table}` {', '.join(changes)}")
+
+
+def _id(day: str) -> str:
+    return day.replace("-", "")

@@ -8,7 +8,7 @@ from jetstream_ingest.marts.kinds.snapshot import Snapshot
 
 
 class Kpi(Daily):
-    partition_by = "PARTITION BY toDate(hour, 'UTC')"
+    day = "toDate(hour, 'UTC')"
 
     def check(self, columns: Mapping[str, str]) -> None:
         if columns.keys() != {"hour", "value"} or not columns["hour"].startswith("DateTime"):

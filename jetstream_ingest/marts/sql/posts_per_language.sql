@@ -2,12 +2,14 @@
 -- kind: daily
 -- grain: day, language
 -- reads: bluesky
--- Posts created, once under each string in their list of languages.
-SELECT day, JSONExtractString(item) AS language, count() AS posts
+-- Posts created, once under each of their languages. `de`, `DE` and `de-AT` are all `de`.
+SELECT day, language, count() AS posts
 FROM (
-    SELECT day, arrayJoin(arrayDistinct(JSONExtractArrayRaw(ifNull(toJSONString(data.commit.record.langs), '')))) AS item
+    SELECT day, arrayJoin(arrayDistinct(arrayMap(
+        tag -> lower(extract(tag, '^"([A-Za-z]{2,3})(?:-[A-Za-z0-9]{1,8})*"$')),
+        JSONExtractArrayRaw(ifNull(toJSONString(data.commit.record.langs), ''))))) AS language
     FROM $events
     WHERE collection = 'app.bsky.feed.post' AND operation = 'create'
 )
-WHERE startsWith(item, '"') AND language != ''
+WHERE language != ''
 GROUP BY day, language

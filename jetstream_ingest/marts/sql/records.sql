@@ -1,8 +1,8 @@
 -- name: records
 -- kind: live
 -- grain: collection, did, rkey
--- reads: bluesky
--- The latest version of each record, or its deletion. Gold has the whole record, under (bluesky_ts, dedup_hash).
+-- reads: bluesky, bluesky_dlq
+-- The latest version of each record, or its deletion. `rev` rises as text, whether or not it is a clock.
 SELECT
     collection,
     did,

@@ -1,4 +1,6 @@
 -- A verdict on each event of some windows, summed up by window.
+WITH redated AS (
+    SELECT * FROM (SELECT r.own_ts AS bluesky_ts, dedup_hash, r.bluesky_ts AS gold_ts FROM bluesky_redated AS r) WHERE $scope)
 SELECT $window AS start, verdict, count(), countIf(archived), groupUniqArray(file), max(did)
 FROM (
     SELECT
@@ -24,8 +26,14 @@ FROM (
         UNION ALL
         SELECT bluesky_ts, dedup_hash, 'gold', '', bluesky_ts, '', '' FROM bluesky WHERE $scope
         UNION ALL
-        SELECT bluesky_ts, dedup_hash, 'unflushed', '', bluesky_ts, '', '' FROM bluesky_dedup
-        WHERE $scope AND ($unflushed_silver)
+        SELECT bluesky_ts, dedup_hash, 'gold', '', bluesky_ts, '', '' FROM redated
+        WHERE (gold_ts, dedup_hash) IN (
+            SELECT bluesky_ts, dedup_hash FROM bluesky
+            WHERE (bluesky_ts, dedup_hash) IN (SELECT gold_ts, dedup_hash FROM redated))
+        UNION ALL
+        SELECT bluesky_ts, dedup_hash, 'unflushed', '', bluesky_ts, '', ''
+        FROM (SELECT own_ts AS bluesky_ts, dedup_hash FROM (SELECT own_ts, dedup_hash FROM bluesky_dedup WHERE $unflushed_silver))
+        WHERE $scope
         UNION ALL
         SELECT bluesky_ts, dedup_hash, multiIf($unflushed_late, 'unflushed', for_gold, 'sent to gold', 'dead letters'),
             '', bluesky_ts, '', ''

@@ -4,23 +4,24 @@ ENGINE = Null
 COMMENT 'jetstream-ingest';
 
 -- A view that throws loses whole files without a trace, so both of these go by a cast that cannot.
+-- A WHERE does not keep a row from being cast, so a frame past the limits is blanked first.
 CREATE MATERIALIZED VIEW IF NOT EXISTS bluesky_queue_events_mv TO bluesky_raw AS
-WITH accurateCastOrNull(raw, '$json') AS event
+WITH $exceeded AS exceeded, accurateCastOrNull(if(exceeded, '{}', raw), '$json') AS event
 SELECT assumeNotNull(event) AS data, file AS _file
 FROM bluesky_queue_rows
-WHERE $envelope AND NOT $too_deep AND event IS NOT NULL
+WHERE $envelope AND NOT exceeded AND event IS NOT NULL
     AND lower(hex(SHA256(JSONExtractString(raw, 'did')))) NOT IN (SELECT did_sha256 FROM forgotten_accounts)
 SETTINGS $json_settings
 COMMENT 'jetstream-ingest';
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS bluesky_queue_unparsed_mv TO bluesky_unparsed AS
-WITH $envelope AS sound
+WITH $envelope AS sound, $exceeded AS exceeded
 SELECT raw, file AS _file,
-    if(sound OR $too_deep, 'rejected', 'malformed') AS reason,
-    if(reason = 'rejected', 'ClickHouse cannot read it as JSON', 'not a Jetstream event') AS error,
+    if(sound OR exceeded, 'rejected', 'malformed') AS reason,
+    multiIf(exceeded, 'nested too deep, or its paths too long', reason = 'rejected', 'ClickHouse cannot read it as JSON', 'not a Jetstream event') AS error,
     fromUnixTimestamp64Micro(toInt64OrZero(extract(file, '(\\d{16})\\.csv\\.gz')), 'UTC') AS scrape_ts
 FROM bluesky_queue_rows
-WHERE NOT sound OR $too_deep OR accurateCastOrNull(raw, '$json') IS NULL
+WHERE NOT sound OR exceeded OR accurateCastOrNull(if(exceeded, '{}', raw), '$json') IS NULL
 SETTINGS $json_settings
 COMMENT 'jetstream-ingest';
 
