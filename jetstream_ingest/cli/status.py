@@ -53,7 +53,9 @@ def print_status(report: dict[str, Any]) -> None:
         last = warehouse["last_flush"]
         line("  flush", f"last at {last['started_at'][:19]}" if last else "none yet")
         line("  waiting", f"{warehouse['dirty_windows']} dirty windows")
-        if broken := warehouse["broken_parts"]:
+        if (broken := warehouse["broken_parts"]) is None:
+            line("  broken parts", "not known: GRANT SELECT ON system.detached_parts to this user")
+        elif broken:
             line("  broken parts", f"{len(broken)} set aside, so rows are missing: {', '.join(broken[:5])}", "red")
             line("", "`audit --repair`, then `marts rebuild`, restores them: see docs/operations.md#broken-parts")
         for run in warehouse["failing"]:

@@ -25,13 +25,15 @@ from jetstream_ingest.clickhouse.launcher import ALREADY_RUNNING, LOCK, PRIVATE,
 
 _OWN_THREADS = 16
 _USERS_THREADS = 4
+_TURN_SECONDS = 8  # less than the silence after which a client asks whether its statement runs
 _PIECE_BYTES = 1 << 18
 
 
 class Server:
     def __init__(self, embedded: Embedded) -> None:
         self._embedded = embedded
-        self._own, self._users = ThreadPoolExecutor(_OWN_THREADS), ThreadPoolExecutor(_USERS_THREADS)
+        self._threads = ThreadPoolExecutor(_OWN_THREADS + _USERS_THREADS)
+        self._users_turns = asyncio.Semaphore(_USERS_THREADS)
         self._running: set[str] = set()
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
@@ -40,6 +42,13 @@ class Server:
         query_id = request.query.get("query_id") or secrets.token_hex()
         if query_id in self._running:
             return _failure(f"Code: 216. DB::Exception: Query with id = {query_id} is already running.")
+        if statement.from_user:
+            try:
+                await asyncio.wait_for(self._users_turns.acquire(), _TURN_SECONDS)
+            except TimeoutError:
+                return _failure(
+                    f"Code: 202. DB::Exception: {_USERS_THREADS} queries are running already: end one, or wait."
+                )
         self._running.add(query_id)
         watcher = asyncio.create_task(_abandon_without_client(request, statement))
         try:
@@ -50,10 +59,11 @@ class Server:
         finally:
             watcher.cancel()
             self._running.discard(query_id)
+            if statement.from_user:
+                self._users_turns.release()
 
     def _run(self, statement: Statement, output: BinaryIO, *, stream: bool) -> asyncio.Future[int]:
-        threads = self._users if statement.from_user else self._own
-        return asyncio.wrap_future(threads.submit(statement.run, output, stream=stream))
+        return asyncio.wrap_future(self._threads.submit(statement.run, output, stream=stream))
 
     async def _whole(self, _: web.Request, statement: Statement) -> web.StreamResponse:
         rows = await self._run(statement, output := io.BytesIO(), stream=False)
@@ -90,7 +100,7 @@ async def _abandon_without_client(request: web.Request, statement: Statement) ->
     while True:
         await asyncio.sleep(0.1)
         if not request.transport:
-            with contextlib.suppress(Exception):  # short of memory, say: the next round tries again
+            with contextlib.suppress(Exception):  # short of memory, say: this is tried again
                 await asyncio.to_thread(statement.abandon)
 
 

@@ -43,10 +43,10 @@ async def _pieces(lines: Sequence[bytes]) -> AsyncIterator[bytes]:
 
 class Transport:
     def __init__(self, settings: Settings, *, create: bool) -> None:
-        self._place, self._one_server = settings.clickhouse, settings.topology == "single"
-        remote = "://" in self._place
-        self.engine = None if remote else Engine(Path(self._place), settings.engine_memory_mb, create=create)
-        self.url = self._place if remote else "http://engine/"
+        self._location, self._one_server = settings.clickhouse, settings.topology == "single"
+        remote = "://" in self._location
+        self.engine = None if remote else Engine(Path(self._location), settings.engine_memory_mb, create=create)
+        self.url = self._location if remote else "http://engine/"
         password = settings.secret("clickhouse_password")
         self.secrets = {password, settings.secret("s3queue_secret"), settings.secret("s3queue_key_id")}
         headers = {"X-ClickHouse-User": settings.clickhouse_user} | ({"X-ClickHouse-Key": password} if password else {})
@@ -72,10 +72,10 @@ class Transport:
             response = await self.post({"query_id": str(uuid.uuid4())}, [b"SELECT version()"], _VERSION_SECONDS)
             text = b"".join([piece async for piece in self.read(response, _VERSION_SECONDS)]).decode(errors="replace")
             if not (found := re.match(r"(\d+)\.(\d+)\S*", text)):
-                raise Unavailable(f"{self._place} does not answer as ClickHouse does: give the URL of its HTTP port")
+                raise Unavailable(f"{self._location} does not answer as ClickHouse does: give the URL of its HTTP port")
             if (version := (int(found[1]), int(found[2]))) < OLDEST_VERSION:
                 raise Unavailable(
-                    f"ClickHouse at {self._place} is version {found[0]}, which is too old: "
+                    f"ClickHouse at {self._location} is version {found[0]}, which is too old: "
                     f"upgrade it to {OLDEST_VERSION[0]}.{OLDEST_VERSION[1]} or later"
                 )
             self._version, self._version_until = version, time.monotonic() + _VERSION_SECONDS
@@ -112,7 +112,7 @@ class Transport:
             yield held
 
     async def send(self, request: Callable[[], Awaitable[_T]], query_id: str, seconds: float) -> _T:
-        """Await a request on `session`. `seconds` bounds its silence where probes cannot judge it: see `_probe`."""
+        """Await a request on `session`. `seconds` bounds its silence, unless probes end it sooner: see `_probe`."""
         if self.engine:
             if self.engine.in_use:
                 async with self._watched(query_id, seconds):
@@ -135,7 +135,7 @@ class Transport:
             silence = trouble
             deadline.reschedule(0)
 
-        deadline = asyncio.timeout(None if self._one_server else seconds)
+        deadline = asyncio.timeout(seconds)
         try:
             async with deadline:
                 watcher = asyncio.create_task(watch())
@@ -148,7 +148,7 @@ class Transport:
             # The text of aiohttp's other errors holds the URL, and with it the parameters.
             cause = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
             raise Unavailable(
-                f"ClickHouse at {self._place} did not answer ({silence if deadline.expired() else cause}): "
+                f"ClickHouse at {self._location} did not answer ({silence if deadline.expired() else cause}): "
                 "check that it is running"
             ) from None
 

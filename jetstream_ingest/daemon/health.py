@@ -66,7 +66,7 @@ class Health:
 
     def catching_up(self, time_us: int) -> None:
         """Bronze is being loaded from the archive, and has come this far."""
-        if self.positions:
+        if self.positions and time_us:
             self.positions |= {"bronze": time_us, "gold": min(time_us, self.positions["gold"])}
 
     @contextmanager

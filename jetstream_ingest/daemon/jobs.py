@@ -1,6 +1,7 @@
 """The warehouse's recurring jobs. Each may fail, and is then simply run again."""
 
 import asyncio
+import math
 import time
 from contextlib import suppress
 
@@ -19,9 +20,10 @@ from jetstream_ingest.warehouse import flush, parts, retention, schema
 
 
 class Jobs:
-    def __init__(self, warehouse: ClickHouse, registry: Registry, archive: Archive | None, health: Health) -> None:
+    def __init__(self, warehouse: ClickHouse, archive: Archive | None, health: Health) -> None:
         self._warehouse, self._archive, self._health = warehouse, archive, health
-        self._runner = Runner(warehouse, registry)
+        # The shipped marts, until the user's files have been read.
+        self._runner = Runner(warehouse, Registry(warehouse.settings.model_copy(update={"marts_dir": None})))
         self._letters_seen: dict[str, parts.Parts] = {}
         self._started = int(time.time())
 
@@ -49,7 +51,8 @@ class Jobs:
         await retention.expire(self._warehouse, now_us())
 
     async def count_broken_parts(self) -> None:
-        metrics.broken_parts.set(len(await parts.broken(self._warehouse)))
+        broken = await parts.broken(self._warehouse)
+        metrics.broken_parts.set(math.nan if broken is None else len(broken))
 
     async def count_dead_letters(self) -> None:
         """Most reasons are given in SQL, so count what has arrived in the table. Also what waits for a flush."""

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from jetstream_ingest import metrics
 from jetstream_ingest.archive.catalog import Archive, Entry
+from jetstream_ingest.archive.stores.base import ArchiveUnavailable
 from jetstream_ingest.batch import Batch, Bookmark, Gap
 from jetstream_ingest.clickhouse.client import ClickHouse
 from jetstream_ingest.daemon.channel import Channel, Live, Stored
@@ -64,6 +65,9 @@ class Loading:
                 self._message = self._message or self._channel.receive(INSERT_BYTES)
                 await self._take(self._message)
                 self._message = []
+        except ArchiveUnavailable:  # no reason to distrust ClickHouse
+            self._plan_catch_up()
+            raise
         except Exception as error:
             if isinstance(error, schema.Drifted):
                 metrics.schema_drift.set(len(error.changes))
@@ -89,7 +93,7 @@ class Loading:
             await self._check_position()
             self._position_due = now + _POSITION_CHECK_SECONDS
         if now >= self._schema_due:
-            await schema.refuse_drift(self._warehouse)
+            await schema.migrate(self._warehouse)  # refuses drift, and finishes what another migrator left half done
             self._schema_due = now + _SCHEMA_CHECK_SECONDS
 
     async def _check_position(self) -> None:

@@ -35,12 +35,12 @@ class Daemon:
     def __init__(self, settings: Settings, archive: Archive | None, warehouse: ClickHouse | None) -> None:
         self.health = Health(settings)
         self._settings, self._archive, self._warehouse = settings, archive, warehouse
-        self._registry = Registry(settings).with_credentials() if warehouse else None
         self._retry = Retry(self.health.report)
 
     async def run(self, signals: Signals) -> None:
         settings = self._settings
         log.info("Starting", version=__version__, archive=settings.archive, clickhouse=settings.clickhouse)
+        await asyncio.to_thread(self._check_marts)
         systemd.notify("READY=1")
         async with alongside(systemd.feed_watchdog()):
             while not signals.stop.is_set():
@@ -55,6 +55,17 @@ class Daemon:
                     await _release(lease)
                     self.health.step_down()
         log.info("Stopped")
+
+    def _check_marts(self) -> None:
+        """A bad mart file stops a first start, which somebody is watching. A later one must go on recording."""
+        try:
+            if self._warehouse:
+                Registry(self._settings).with_credentials()
+        except ConfigError as error:
+            with suppress(Unavailable):
+                if not (self._archive and self._archive.newest(now_us())):
+                    raise
+            log.error("Recording in spite of a bad mart file", problem=str(error))
 
     async def _stand_by(self, lease: Lease | None) -> None:
         self.health.role, told = "starting", False
@@ -72,8 +83,8 @@ class Daemon:
     async def _lead(self, lease: Lease | None, signals: Signals) -> None:
         log.info("Leading")
         self.health.role, channel, service, refusal = "leader", Channel(), None, None
-        if self._warehouse and self._registry:
-            service = WarehouseService(self._warehouse, self._registry, self._archive, channel, self.health)
+        if self._warehouse:
+            service = WarehouseService(self._warehouse, self._archive, channel, self.health)
         recorder = Recorder(self._settings, self._sink(lease, channel, service), self.health)
         async with alongside(service.run(signals.reload) if service else None):
             async with alongside(recorder.write(), self._renew(lease) if lease else None):

@@ -15,7 +15,6 @@ from jetstream_ingest.daemon.jobs import Jobs
 from jetstream_ingest.daemon.loading import Loading
 from jetstream_ingest.daemon.tasks import alongside, first_of, wait_at_most
 from jetstream_ingest.errors import Unavailable
-from jetstream_ingest.marts.registry import Registry
 from jetstream_ingest.retry import Retry
 from jetstream_ingest.warehouse import s3queue
 
@@ -24,12 +23,10 @@ _ANSWER_SECONDS = 15
 
 
 class WarehouseService:
-    def __init__(
-        self, warehouse: ClickHouse, registry: Registry, archive: Archive | None, channel: Channel, health: Health
-    ) -> None:
+    def __init__(self, warehouse: ClickHouse, archive: Archive | None, channel: Channel, health: Health) -> None:
         self._warehouse, self._channel, self._health = warehouse, channel, health
         self._loading = Loading(warehouse, archive, channel, health)
-        self._jobs = Jobs(warehouse, registry, archive, health)
+        self._jobs = Jobs(warehouse, archive, health)
         self._retry = Retry(health.report, Exception)
         self._loaded = asyncio.Event()
         self._queue_loaded_us = now_us()
@@ -111,7 +108,7 @@ class WarehouseService:
         metrics.s3queue_keeper_up.set(queue.keeper_up)
         metrics.s3queue_failed_files.set(queue.failed_files)
         self._queue_loaded_us = queue.last_loaded_us or self._queue_loaded_us
-        if queue.last_file_us >= self._loading.newest.time_us:
-            self._health.advance("bronze", self._health.positions.get("archive", 0))
-        elif queue.last_file_us:
+        if not queue.last_file_us or queue.last_file_us < self._loading.newest.time_us:
             self._health.catching_up(queue.last_file_us)
+        elif self.ready.is_set():  # or `newest` may be out of date
+            self._health.advance("bronze", self._health.positions.get("archive", 0))

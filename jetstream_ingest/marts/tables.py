@@ -45,7 +45,7 @@ class Superseded(MartError):
 async def built(warehouse: ClickHouse) -> dict[str, Built]:
     """The marts whose tables all exist, and come from the same build."""
     comments = await schema.tables(warehouse)
-    found = (Built(**orjson.loads(text.removeprefix(_MARK))) for text in comments.values() if text.startswith(_MARK))
+    found = (_label(text) for text in comments.values() if text.startswith(_MARK))
     return {
         mart.name: mart
         for mart in found
@@ -53,12 +53,26 @@ async def built(warehouse: ClickHouse) -> dict[str, Built]:
     }
 
 
-async def refuse_foreign(warehouse: ClickHouse, names: Collection[str]) -> dict[str, str]:
-    """Called right before any table is replaced or dropped. Returns what `schema.tables` does."""
-    comments = await schema.tables(warehouse)
-    if foreign := [name for name in names if not comments.get(name, OURS).startswith(OURS)]:
+async def refuse_foreign(warehouse: ClickHouse, names: Collection[str]) -> set[str]:
+    """Called right before any table is replaced or dropped. Returns those of the names that exist."""
+
+    def is_ours(name: str, comment: str, engine: str) -> bool:
+        if comment.startswith(_MARK):  # `CREATE TABLE mine AS ours` copies the comment, so it must name this table
+            label = _label(comment)
+            return name in tables_of(label.name, label.kind)
+        return engine == "View" and comment.startswith(OURS)  # a live mart's
+
+    found = await warehouse.rows(
+        "SELECT name, comment, engine FROM system.tables WHERE database = currentDatabase() AND name IN {n:Array(String)}",
+        {"n": names},
+    )
+    if foreign := [row["name"] for row in found if not is_ours(**row)]:
         raise MartError(f"{foreign[0]} is a table that jetstream-ingest did not create. Rename it, or the mart")
-    return comments
+    return {row["name"] for row in found}
+
+
+def _label(comment: str) -> Built:
+    return Built(**orjson.loads(comment.removeprefix(_MARK)))
 
 
 @asynccontextmanager

@@ -9,8 +9,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from jetstream_ingest.clickhouse.client import ClickHouse, literal
+from jetstream_ingest.clickhouse.client import ClickHouse, ClickHouseError, literal
 from jetstream_ingest.warehouse.schema import DEAD_LETTERS
+
+_ACCESS_DENIED = 497
 
 Blocks = list[tuple[int, int]]
 
@@ -81,12 +83,17 @@ async def partitions(warehouse: ClickHouse, table: str) -> list[Partition]:
     ]
 
 
-async def broken(warehouse: ClickHouse) -> list[str]:
-    """As `table/part`, those that ClickHouse found damaged and set aside. Their rows are missing from the table."""
-    names: list[str] = await warehouse.value(
-        "SELECT arraySort(groupArray(concat(table, '/', name))) FROM system.detached_parts "
-        "WHERE database = currentDatabase() AND startsWith(reason, 'broken')"
-    )
+async def broken(warehouse: ClickHouse) -> list[str] | None:
+    """As `table/part`, those that ClickHouse found damaged and set aside. None if this user may not look."""
+    try:
+        names: list[str] = await warehouse.value(
+            "SELECT arraySort(groupArray(concat(table, '/', name))) FROM system.detached_parts "
+            "WHERE database = currentDatabase() AND startsWith(reason, 'broken')"
+        )
+    except ClickHouseError as error:
+        if error.code != _ACCESS_DENIED:  # the first release did not ask for this grant
+            raise
+        return None
     return names
 
 

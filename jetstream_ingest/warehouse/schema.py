@@ -49,12 +49,9 @@ def preamble(settings: Settings) -> list[str]:
     return [database, *statements(f"{_APPLIED}.sql", settings)]
 
 
-def _all_sql(settings: Settings) -> list[str]:
-    return preamble(settings) + [text for step in migrations(settings) for text in step.statements]
-
-
 def core_tables(settings: Settings) -> set[str]:
-    return set(re.findall(r"(?:TABLE|VIEW) IF NOT EXISTS (\w+)", " ".join(_all_sql(settings))))
+    sql = " ".join(preamble(settings) + [text for step in migrations(settings) for text in step.statements])
+    return set(re.findall(r"(?:TABLE|VIEW) IF NOT EXISTS (\w+)", sql))
 
 
 async def tables(warehouse: ClickHouse) -> dict[str, str]:
@@ -95,24 +92,18 @@ async def migrate(warehouse: ClickHouse, also_ours: Collection[str] = ()) -> lis
         database, applied = preamble(warehouse.settings)
         await warehouse.execute(database, database="system")
         await warehouse.execute(applied)
-    await refuse_drift(warehouse)
+    if changes := await drift(warehouse):
+        raise Drifted(changes)
     for step in steps:
         row = {"version": step.version, "name": step.name}
         await warehouse.insert(_APPLIED, "JSONEachRow", [orjson.dumps(row)])
         for statement in step.statements:
             await warehouse.execute(statement)
-        # A column that the user added is in no migration, and must stay theirs to remove.
-        words = set(re.findall(r"\w+", " ".join(_all_sql(warehouse.settings))))
-        ours = {name: kind for name, kind in (await _columns(warehouse)).items() if name.partition(".")[2] in words}
-        await warehouse.insert(_APPLIED, "JSONEachRow", [orjson.dumps(row | {"columns": ours})])
+        columns = await _our_columns(warehouse, step)
+        await warehouse.insert(_APPLIED, "JSONEachRow", [orjson.dumps(row | {"columns": columns})])
         log.info("Applied a migration", migration=step.name)
     await _skip_paths(warehouse)
     return steps
-
-
-async def refuse_drift(warehouse: ClickHouse) -> None:
-    if changes := await drift(warehouse):
-        raise Drifted(changes)
 
 
 async def drift(warehouse: ClickHouse) -> list[str]:
@@ -132,6 +123,15 @@ async def drift(warehouse: ClickHouse) -> list[str]:
         elif found[column] != kind:
             changes.add(f"{column} is {found[column]}, not {kind}")
     return sorted(changes)
+
+
+async def _our_columns(warehouse: ClickHouse, step: Migration) -> dict[str, str]:
+    """As a migration has left them, without those that the user added, which stay theirs to remove."""
+    earlier = {name for version, left in (await _applied(warehouse)).items() if version < step.version for name in left}
+    old_tables, sql = {name.partition(".")[0] for name in earlier}, " ".join(step.statements)
+    added = set(map(".".join, re.findall(r"ALTER TABLE (\w+) ADD COLUMN IF NOT EXISTS (\w+)", sql)))
+    found = (await _columns(warehouse)).items()
+    return {name: kind for name, kind in found if name in earlier | added or name.partition(".")[0] not in old_tables}
 
 
 async def _columns(warehouse: ClickHouse) -> dict[str, str]:

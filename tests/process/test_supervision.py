@@ -4,12 +4,13 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 
 import pytest
 
 from tests.support import model
 from tests.support.feed_server import Shelf, settle
-from tests.support.harness import wait_for
+from tests.support.harness import COMMAND, wait_for
 from tests.support.model import T0
 
 S = 10**6
@@ -37,8 +38,9 @@ def test_sighup_reads_the_mart_files_and_a_bad_one_fails_alone(feed, run, folder
     feed.publish(10)
     one = run(folder, db, "--build-marts", "true", "--marts-dir", marts, "--marts-seconds", 3600)
     settle(db, feed.frames)
-    for name in ("my_table", "my_other"):
-        db.rows(f"CREATE TABLE {name} ENGINE = MergeTree ORDER BY x AS SELECT 42 AS x")
+    db.rows("CREATE TABLE my_other ENGINE = MergeTree ORDER BY x AS SELECT 42 AS x")
+    db.rows("CREATE TABLE my_table AS bluesky")  # with our comment
+    db.rows("INSERT INTO my_table SELECT * FROM bluesky")
     files = [SOURCE, COUNT.format("my_table"), VIEW.format("my_other"), COUNT.format("sound")]
     for n, text in enumerate(files):
         (marts / f"{n}.sql").write_text(text)
@@ -46,7 +48,7 @@ def test_sighup_reads_the_mart_files_and_a_bad_one_fails_alone(feed, run, folder
     one.process.send_signal(signal.SIGHUP)
     wait_for(lambda: db.value("SELECT sum(n) FROM sound") == 10, "the new mart")
     wait_for(lambda: all(one.metric("mart_failing", mart=name) for name in ("panel", "my_table", "my_other")))
-    assert db.rows("SELECT x FROM my_table UNION ALL SELECT x FROM my_other") == [(42,), (42,)]
+    assert (db.count("my_table WHERE kind = 'commit'"), db.value("SELECT x FROM my_other")) == (10, 42)
     wait_for(
         lambda: "needs UNSET_PASSWORD" in one.log and "my_table is a table that jetstream-ingest did not" in one.log
     )
@@ -54,6 +56,27 @@ def test_sighup_reads_the_mart_files_and_a_bad_one_fails_alone(feed, run, folder
     feed.publish(10)
     settle(db, feed.frames)
     assert one.stop() == 0
+
+    (marts / "broken.sql").write_text("SELECT 1")
+    restarted = run(folder, db, "--build-marts", "true", "--marts-dir", marts)
+    feed.publish(10)
+    settle(db, feed.frames)
+    wait_for(lambda: restarted.metric("mart_failing", mart="(files)"))
+
+
+def test_recording_goes_on_when_its_terminal_has_closed(feed, folder):
+    ours, theirs = os.openpty()
+    command = [*COMMAND, "run", *feed.flags, *folder.flags, "--clickhouse", "none", "--listen", "127.0.0.1:0"]
+    with subprocess.Popen([*command, "--chunk-seconds", "0.1"], stderr=theirs) as process:
+        os.close(theirs)
+        for batch in range(3):
+            feed.publish(5)
+            wait_for(lambda: process.poll() is not None or folder.holds(feed.frames))
+            if not batch:
+                os.close(ours)
+                process.send_signal(signal.SIGHUP)
+        process.terminate()
+    assert folder.holds(feed.frames)
 
 
 def test_recording_goes_on_beside_a_database_that_is_not_ours(feed, run, folder, db):
@@ -159,6 +182,7 @@ def test_an_unreadable_chunk_is_waited_for_and_a_deleted_one_is_a_gap(feed, run,
     one = run(folder, db)
     if unreadable:
         wait_for(lambda: f"{flaky.name} cannot be read (Input/output error)" in one.get("/readyz")[1])
+        assert one.metric("warehouse_up") == 1
         (tmp_path / "kept").replace(flaky)
     settle(db, feed.frames[:20] + feed.frames[30:])
     assert wait_for(lambda: gaps(db)) == [(T0 + 19 * S, T0 + 29 * S, "missing")]

@@ -62,7 +62,7 @@ def test_drift_is_named_in_status_and_as_a_metric_and_stops_the_writes(db, daemo
     assert "bluesky_dlq_mv is missing" in running.get("/readyz")[1]
 
 
-def test_a_half_applied_migration_that_retypes_a_column_is_finished(db, monkeypatch):
+def test_a_half_applied_migration_that_retypes_a_column_is_finished_and_adopts_no_column_of_the_users(db, monkeypatch):
     released = schema.migrations
     retype = "ALTER TABLE etl_runs MODIFY COLUMN duration_seconds Float32"
 
@@ -70,10 +70,13 @@ def test_a_half_applied_migration_that_retypes_a_column_is_finished(db, monkeypa
         monkeypatch.setattr(schema, "migrations", lambda s: [*released(s), schema.Migration(99, "next", statements)])
 
     db.cli("migrate")
+    db.rows("ALTER TABLE bluesky ADD COLUMN name String")
     add_migration(retype, "SELECT throwIf(1, 'interrupted')")
     assert "interrupted" in db.cli("migrate", expect=1).err
     add_migration(retype)
     assert "Applied next" in db.cli("migrate").out
+    db.rows("ALTER TABLE bluesky DROP COLUMN name")  # the user's own, so no drift
+    db.cli("migrate")
     db.rows(retype.replace("Float32", "Float64"))
     assert "is Float64, not Float32" in db.cli("migrate", expect=1).err
 

@@ -2,7 +2,11 @@
 
 from typing import BinaryIO, Protocol
 
-from jetstream_ingest.errors import IngestError
+from jetstream_ingest.errors import IngestError, Unavailable
+
+
+class ArchiveUnavailable(Unavailable):
+    """The bucket or the folder failed, for now."""
 
 
 class NameTaken(IngestError):

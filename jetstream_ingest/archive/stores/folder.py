@@ -13,8 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from jetstream_ingest.archive.stores.base import LeaseLost, NameTaken
-from jetstream_ingest.errors import Unavailable
+from jetstream_ingest.archive.stores.base import ArchiveUnavailable, LeaseLost, NameTaken
 
 _DRAFTS = "state/drafts"
 
@@ -26,7 +25,7 @@ def _explained(root: Path) -> Iterator[None]:
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         remedy = "free space on its disk" if full else "check that it is mounted and that this user may write it"
-        raise Unavailable(f"The archive folder {root} failed ({error.strerror}): {remedy}") from None
+        raise ArchiveUnavailable(f"The archive folder {root} failed ({error.strerror}): {remedy}") from None
 
 
 def _sync_folder(folder: Path) -> None:

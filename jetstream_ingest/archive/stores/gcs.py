@@ -23,8 +23,8 @@ from google.cloud import storage
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 from urllib3.exceptions import HTTPError
 
-from jetstream_ingest.archive.stores.base import LeaseLost, NameTaken
-from jetstream_ingest.errors import ConfigError, Unavailable, printable
+from jetstream_ingest.archive.stores.base import ArchiveUnavailable, LeaseLost, NameTaken
+from jetstream_ingest.errors import ConfigError, printable
 
 _CALL: dict[str, Any] = {"retry": None, "timeout": (5, 30)}
 _LEASE_CALL: dict[str, Any] = {"retry": None, "timeout": 4}
@@ -70,14 +70,14 @@ class GcsStore:
         try:
             yield
         except GoogleAuthError as error:
-            raise Unavailable(
+            raise ArchiveUnavailable(
                 f"No working Google credentials ({error}): set GOOGLE_APPLICATION_CREDENTIALS or use Workload Identity"
             ) from None
         except (GoogleAPIError, InvalidResponse, DataCorruption, HTTPError, OSError) as error:
             status = int(getattr(error, "code", 0) or 0)
             remedy = _REMEDIES.get(status, "check the network, the temporary folder's space and Google Cloud's status")
             cause = status or printable(str(error))[:200]
-            raise Unavailable(f"Bucket gs://{self._bucket_name} failed {action} ({cause}): {remedy}") from None
+            raise ArchiveUnavailable(f"Bucket gs://{self._bucket_name} failed {action} ({cause}): {remedy}") from None
 
     def create(self, name: str, content: BinaryIO) -> None:
         with self.explained("the upload"):

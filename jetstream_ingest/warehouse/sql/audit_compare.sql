@@ -5,23 +5,23 @@ SELECT $window AS start, verdict, count(), countIf(archived), groupUniqArray(fil
 FROM (
     SELECT
         bluesky_ts,
-        countIf(place = 'archive') > 0 AS archived,
-        countIf(place = 'gold') AS copies,
-        countIf((place = 'archive' AND reason IN ('', 'late')) OR place = 'sent to gold') > 0 AS belongs_in_gold,
+        countIf(layer = 'archive') > 0 AS archived,
+        countIf(layer = 'gold') AS copies,
+        countIf((layer = 'archive' AND reason IN ('', 'late')) OR layer = 'sent to gold') > 0 AS belongs_in_gold,
         multiIf(
             copies > 1, 'doubled',
             copies = 1 OR NOT archived, 'ok',
-            countIf(place = 'unflushed') > 0, 'waiting',
+            countIf(layer = 'unflushed') > 0, 'waiting',
             belongs_in_gold, 'missing',
-            countIf(place = 'dead letters') > 0, 'ok',
+            countIf(layer = 'dead letters') > 0, 'ok',
             -- A frame without a time_us goes by its chunk's name, up to a chunk's length after its delivery.
-            minIf(toUnixTimestamp64Micro(scrape_ts), place = 'archive') - if(bluesky_ts = 0, 3600000000, 0) <= $expired_us, 'expired',
+            minIf(toUnixTimestamp64Micro(scrape_ts), layer = 'archive') - if(bluesky_ts = 0, 3600000000, 0) <= $expired_us, 'expired',
             'missing') AS verdict,
         -- Reloading the file of a copy that was dead-lettered would not bring the event to gold.
-        argMaxIf(source, reason IN ('', 'late'), place = 'archive') AS file,
+        argMaxIf(source, reason IN ('', 'late'), layer = 'archive') AS file,
         max(account) AS did
     FROM (
-        SELECT bluesky_ts, dedup_hash, 'archive' AS place, reason, scrape_ts, file AS source, did AS account
+        SELECT bluesky_ts, dedup_hash, 'archive' AS layer, reason, scrape_ts, file AS source, did AS account
         FROM $name WHERE $scope
         UNION ALL
         SELECT bluesky_ts, dedup_hash, 'gold', '', bluesky_ts, '', '' FROM bluesky WHERE $scope
