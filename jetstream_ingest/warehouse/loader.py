@@ -36,7 +36,8 @@ class Loader:
             if found := await self._last_defence.insert(frames, partial(self._insert_parsable, file=file)):
                 refused |= found
                 frames = [frame for frame in frames if frame not in found]
-            invalid = batch.invalid + [Invalid(frame, "rejected", words) for frame, words in refused.items()]
+            rejected = [Invalid(f, "rejected", refused[f]) for f in batch.frames if f in refused] if refused else []
+            invalid = batch.invalid + rejected
             await self._insert_invalid(invalid, file, batch.high_us or received_us or now_us())
         metrics.events_out.labels("bronze").inc(len(frames))
         metrics.bytes_out.labels("bronze").inc(sum(map(len, frames)))
