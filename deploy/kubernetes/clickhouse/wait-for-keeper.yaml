@@ -32,3 +32,4 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
