@@ -6,14 +6,16 @@ from typing import NamedTuple
 from jetstream_ingest.clickhouse.client import JSON_SETTINGS, ClickHouse, ClickHouseError, literal
 from jetstream_ingest.clock import EARLIEST_US, LATEST_US
 from jetstream_ingest.errors import IngestError
+from jetstream_ingest.logs import log
 from jetstream_ingest.settings import Settings
 from jetstream_ingest.warehouse import schema
 from jetstream_ingest.warehouse.limits import EXCEEDED_SQL
 from jetstream_ingest.warehouse.statements import OURS, json_type, statements
 
 _QUEUE = "bluesky_queue"
+_HOLDER = "bluesky_queue_holder"
 _VIEWS = ("bluesky_queue_mv", "bluesky_queue_events_mv", "bluesky_queue_unparsed_mv")
-TABLES = (*_VIEWS, "bluesky_queue_rows", _QUEUE)
+TABLES = (*_VIEWS, "bluesky_queue_rows", _QUEUE, _HOLDER)
 _ENVELOPE = (
     "(JSONType(raw, 'did') = 'String' AND JSONType(raw, 'kind') = 'String' "
     "AND JSONType(raw, 'time_us') IN ('Int64', 'UInt64') "
@@ -38,9 +40,13 @@ def ddl(settings: Settings, skipped_paths: list[str], *, reveal: bool = False) -
     return statements("s3queue.sql", settings, **names)
 
 
-def _bucket(settings: Settings, key_id: str, secret: str) -> str:
+def _url(settings: Settings) -> str:
     folder = settings.s3queue_url or settings.archive.replace("gs://", "https://storage.googleapis.com/")
-    url = literal(f"{folder.rstrip('/')}/*.gz")
+    return literal(f"{folder.rstrip('/')}/*.gz")
+
+
+def _bucket(settings: Settings, key_id: str, secret: str) -> str:
+    url = _url(settings)
     if settings.s3queue_collection:
         return f"{settings.s3queue_collection}, url = {url}, format = 'CSVWithNames'"
     return f"{url}, {literal(key_id)}, {literal(secret)}, 'CSVWithNames'"
@@ -59,8 +65,8 @@ def _names(settings: Settings, skipped_paths: list[str]) -> dict[str, str]:
         "exceeded": EXCEEDED_SQL,
         "json_settings": ", ".join(f"{name} = {value}" for name, value in JSON_SETTINGS.items()),
     }
-    # A new secret comes with a new key id, so the id alone shows that the key was rotated.
-    checksums = {"queue_checksum": (queue, settings.secret("s3queue_key_id")), "views_checksum": views}
+    key = settings.secret("s3queue_key_id"), settings.secret("s3queue_secret")
+    checksums = {"queue_checksum": (queue, key), "views_checksum": views}
     return queue | views | {name: hashlib.sha256(repr(of).encode()).hexdigest()[:12] for name, of in checksums.items()}
 
 
@@ -77,15 +83,58 @@ async def reconcile(warehouse: ClickHouse) -> None:
         for table, checksum in ((_QUEUE, "queue_checksum"), (_VIEWS[0], "views_checksum"))
         if table in existing and existing[table] != f"{OURS} {names[checksum]}"
     }
-    if outdated:
-        await _drop(warehouse, [*_VIEWS, _QUEUE] if _QUEUE in outdated else list(_VIEWS))
-    for statement in ddl(settings, skipped, reveal=True):
-        try:
-            await warehouse.execute(statement)
-        except ClickHouseError as error:
-            if "Existing table metadata" in error.words:
-                raise IngestError(f"{error} Keeper remembers other settings: change s3queue_keeper_suffix") from None
-            raise
+    creates = ddl(settings, skipped, reveal=True)
+    if _QUEUE in outdated or _QUEUE not in existing:
+        await _make_way(warehouse, existing, names, creates)
+    elif outdated:
+        await _drop(warehouse, list(_VIEWS))
+    for statement in creates:
+        await _create(warehouse, statement)
+    await _drop(warehouse, [_HOLDER])
+    if "://" not in settings.clickhouse:
+        log.warning("The queue reads the whole bucket after each start of the embedded engine")
+
+
+async def _make_way(warehouse: ClickHouse, existing: dict[str, str], names: dict[str, str], creates: list[str]) -> None:
+    """Remove the old queue, but keep its position if that still holds. Safe to kill and repeat.
+
+    Keeper forgets a position with the last table on its path, so a second table, which has no view and reads nothing,
+    holds the path until the new queue is there.
+    """
+    old = _QUEUE if _QUEUE in existing else _HOLDER
+    if cause := await _why_read_again(warehouse, old, names) if old in existing else "the queue is new":
+        log.warning("The queue will read the whole bucket", cause=cause, effect="gold takes no event twice")
+        await _drop(warehouse, [*_VIEWS, _QUEUE, _HOLDER])
+        return
+    if old == _QUEUE:
+        await _drop(warehouse, [_HOLDER])
+        (queue,) = (statement for statement in creates if f"EXISTS {_QUEUE} " in statement)
+        await _create(warehouse, queue.replace(_QUEUE, _HOLDER, 1))
+    await _drop(warehouse, [*_VIEWS, _QUEUE])
+    log.info("Replacing the queue, which keeps its position")
+
+
+async def _why_read_again(warehouse: ClickHouse, table: str, names: dict[str, str]) -> str:
+    """A position is a name in one folder: carried to another, it would skip chunks."""
+    definition = await warehouse.value(
+        "SELECT engine_full FROM system.tables WHERE database = {database:String} AND name = {table:String}",
+        {"database": warehouse.settings.database, "table": table},
+    )
+    needed = {
+        "the archive's URL changed": _url(warehouse.settings),
+        "s3queue_keeper_suffix changed": f"keeper_path = {names['keeper_path']}",
+        "s3queue_buckets changed": f"buckets = {names['buckets']},",
+    }
+    return next((cause for cause, text in needed.items() if text not in definition), "")
+
+
+async def _create(warehouse: ClickHouse, statement: str) -> None:
+    try:
+        await warehouse.execute(statement)
+    except ClickHouseError as error:
+        if "Existing table metadata" in error.words:
+            raise IngestError(f"{error} Keeper remembers other settings: change s3queue_keeper_suffix") from None
+        raise
 
 
 async def _drop(warehouse: ClickHouse, names: list[str]) -> None:

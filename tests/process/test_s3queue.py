@@ -1,11 +1,14 @@
 """A real S3Queue, in the embedded engine, pulling the daemon's own chunks."""
 
 import pytest
+from structlog.testing import capture_logs
 
+from jetstream_ingest.clickhouse.client import ClickHouse
+from jetstream_ingest.warehouse import s3queue
 from tests.conftest import SERVER
 from tests.support import model
 from tests.support.feed_server import FeedServer
-from tests.support.harness import wait_for
+from tests.support.harness import in_warehouse, wait_for
 from tests.support.model import EDGE_CASES, T0, commit
 from tests.support.s3_server import KEY_ID, serve_as_s3
 
@@ -62,3 +65,68 @@ def test_the_queue_gives_the_direct_inserts_outcomes_and_audit_finds_a_chunk_it_
         running = daemon(*flags, "--s3queue-keeper-suffix", "again", "--flush-seconds", 0.5, env=keys)
         wait_for(lambda: db.count("bluesky WHERE rkey = 'r4'"), "a new Keeper path to read the bucket again")
         assert running.stop() == 0
+
+
+class Killed(Exception):
+    pass
+
+
+def test_a_new_key_keeps_the_position_even_if_killed_and_each_rereading_is_announced(db, tmp_path, monkeypatch):
+    key_ids, listings, chunks = [KEY_ID], [], []
+    execute = ClickHouse.execute
+
+    def reconcile(killed_before=None, **settings):
+        """Returns the causes logged for reading the whole bucket."""
+
+        async def execute_or_die(warehouse, sql, *arguments, **options):
+            if killed_before and sql.startswith(killed_before):
+                raise Killed
+            return await execute(warehouse, sql, *arguments, **options)
+
+        monkeypatch.setattr(ClickHouse, "execute", execute_or_die)
+        given = {"load_mode": "s3queue", "s3queue_url": url, "s3queue_key_id": key_ids[0], "s3queue_secret": SECRET}
+        with capture_logs() as logs:
+            in_warehouse(db, s3queue.reconcile, **given | settings)
+        return [line["cause"] for line in logs if line["event"] == "The queue will read the whole bucket"]
+
+    def add_chunk(key_id):
+        """Only the new key can read it."""
+        key_ids[0] = key_id
+        chunks.append(f"{T0 + len(chunks)}.csv.gz")
+        (tmp_path / "draft").write_bytes(model.write_chunk([commit(len(chunks))]))
+        (tmp_path / "draft").rename(tmp_path / chunks[-1])
+
+    def copies():
+        return [n for (n,) in db.rows("SELECT count() FROM bluesky_raw GROUP BY _file ORDER BY _file")]
+
+    def copies_when_done():
+        wait_for(lambda: chunks[-1] in listings, "a listing that starts after the last chunk")
+        return copies()
+
+    db.cli("migrate")
+    with serve_as_s3(tmp_path, key_ids, listings.append) as url:
+        try:
+            add_chunk(KEY_ID)
+            assert reconcile() == ["the queue is new"]
+            assert copies_when_done() == [1]
+            tables = db.tables()
+
+            add_chunk("GOOG1SECONDKEYID")
+            assert reconcile() == []
+            assert copies_when_done() == [1, 1]
+
+            add_chunk("GOOG1THIRDKEYID")
+            for statement in ("DROP TABLE IF EXISTS bluesky_queue ", "CREATE TABLE IF NOT EXISTS bluesky_queue "):
+                with pytest.raises(Killed):
+                    reconcile(statement)
+            assert reconcile(s3queue_threads=2) == []
+            assert copies_when_done() == [1, 1, 1]
+            assert db.tables() == tables
+
+            assert reconcile(s3queue_keeper_suffix="v2") == ["s3queue_keeper_suffix changed"]
+            wait_for(lambda: copies() == [2, 2, 2], "each chunk again")
+            changed = {"s3queue_keeper_suffix": "v2", "s3queue_buckets": 12}
+            assert reconcile(**changed) == ["s3queue_buckets changed"]
+            assert reconcile(**changed, s3queue_url=f"{url}/moved") == ["the archive's URL changed"]
+        finally:
+            db.drop()

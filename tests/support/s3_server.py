@@ -10,8 +10,8 @@ KEY_ID = "GOOG1EXAMPLEKEYID"
 
 
 @contextlib.contextmanager
-def serve_as_s3(folder):
-    """Yields the bucket's URL. Only requests signed with KEY_ID are served."""
+def serve_as_s3(folder, key_ids=(KEY_ID,), on_listing=lambda start_after: None):
+    """Yields the bucket's URL. Only requests signed with one of `key_ids` are served."""
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
@@ -19,10 +19,11 @@ def serve_as_s3(folder):
         def do_GET(self):
             url = urlsplit(self.path)
             key = unquote(url.path).removeprefix("/bucket").lstrip("/")
-            if KEY_ID not in self.headers.get("Authorization", ""):
+            if not any(key_id in self.headers.get("Authorization", "") for key_id in key_ids):
                 return self.reply(403, b"<Error><Code>AccessDenied</Code></Error>")
             if not key:
-                return self.reply(200, listing(folder, parse_qs(url.query).get("start-after", [""])[0]))
+                on_listing(start_after := parse_qs(url.query).get("start-after", [""])[0])
+                return self.reply(200, listing(folder, start_after))
             content = (folder / key).read_bytes()
             if span := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")):
                 return self.reply(206, content[int(span[1]) : int(span[2] or len(content)) + 1])
