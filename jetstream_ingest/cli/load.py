@@ -7,6 +7,19 @@ from jetstream_ingest.operations.load import Report
 from jetstream_ingest.operations.load import load as run_load
 from jetstream_ingest.settings import Settings
 
+_LIVE = "in bluesky_live now; `flush`, or a running daemon, takes them to gold and the marts"
+_NEXT = {
+    "on_time": f"on time: {_LIVE}",
+    "late": f"late: {_LIVE}",
+    "backdated": "backdated: held in the dead letters; `dlq redrive --reason backdated` sends them to gold",
+    "future": "future: held in the dead letters; `dlq redrive --reason future` sends them to gold",
+    "no_time": "no_time: dead letters that cannot go to gold; `dlq --reason no_time` shows them",
+    "malformed": "malformed: not events; `dlq --reason malformed` shows why",
+    "rejected": "rejected: more than ClickHouse can hold; `dlq --reason rejected` shows why",
+    "forgotten": "forgotten: left out, because `forget` has erased their accounts",
+    "notice": "notices: left out, because a v2 stream's info, sync and error frames are not events",
+}
+
 
 @click.command()
 @click.argument("sources", nargs=-1)
@@ -15,8 +28,8 @@ from jetstream_ingest.settings import Settings
 async def load(settings: Settings, sources: tuple[str, ...], span_us: tuple[int, int] | None) -> None:
     """Load files, folders or gs:// archives into bronze.
 
-    Takes JSON lines or one-column CSV, plain, gzip or zstd. A source of - is standard input, and none at all is the
-    configured archive. --from and --to choose among an archive's chunks.
+    Takes JSON lines, pretty-printed JSON, JSON arrays or one-column CSV; plain, gzip or zstd. A source of - is
+    standard input, and none at all is the configured archive. --from and --to choose among an archive's chunks.
     """
     if not sources and not settings.has_archive:
         raise click.UsageError("Name a file, a folder, a gs:// URL, or - for standard input")
@@ -27,9 +40,10 @@ async def load(settings: Settings, sources: tuple[str, ...], span_us: tuple[int,
             bar.update(task, completed=now.files_done, total=now.files, description=f"Loaded {now.frames:,} frames")
 
         report = await run_load(settings, sources or [settings.archive], span_us, show)
-    unparsed = f" ({report.unparsed:,} malformed or rejected: see `dlq`)" if report.unparsed else ""
-    say(f"Loaded {report.frames:,} frames{unparsed} from {report.files:,} file{'s' * (report.files != 1)}.")
-    if report.frames:
-        say("They are in bluesky_live now. `flush`, or a running daemon, takes them to gold and the marts.")
+    say(f"Loaded {report.frames:,} frames from {report.files:,} file{'s' * (report.files != 1)}.")
+    width = len(f"{report.frames:,}")
+    for outcome in dict.fromkeys([*_NEXT, *report.outcomes]):
+        if frames := report.outcomes[outcome]:
+            say(f"  {frames:>{width},} {_NEXT.get(outcome, f'{outcome}: see `dlq`')}")
     if report.problems:
         raise IngestError("\n".join(report.problems))

@@ -2,17 +2,26 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import uuid
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import BinaryIO
 
+from jetstream_ingest.clickhouse.client import ClickHouse
+from jetstream_ingest.clock import DAY, now_us
 from jetstream_ingest.errors import IngestError, Unavailable
 from jetstream_ingest.operations.connect import prepared
 from jetstream_ingest.operations.replay import Loaded, load_file
 from jetstream_ingest.operations.sources import Source, archives_among, find_sources
 from jetstream_ingest.settings import Settings
+from jetstream_ingest.warehouse import schema
 from jetstream_ingest.warehouse.loader import Loader
+from jetstream_ingest.warehouse.statements import OURS, engine
+
+_SCRATCH = "load_scratch_"
+_ABANDONED_US = 30 * DAY  # a load from a pipe can last, and what a killed one leaves is only counts
 
 
 @dataclass
@@ -20,7 +29,8 @@ class Report:
     files: int
     files_done: float = 0
     frames: int = 0
-    unparsed: int = 0
+    outcomes: Counter[str] = field(default_factory=Counter)
+    """The frames by `on_time`, `forgotten`, `notice` or their dead-letter reason. Complete only at the end."""
     problems: list[str] = field(default_factory=list)
 
 
@@ -34,32 +44,67 @@ async def load(
     sources = await asyncio.to_thread(find_sources, places, span_us)
     report = Report(len(sources))
 
-    async def load_one(done: int, source: Source, file: BinaryIO) -> Loaded:
-        def count(frames: int) -> None:
-            report.frames, report.files_done = report.frames + frames, done + _share_read(file)
+    async def load_one(done: int, source: Source) -> Loaded:
+        before, loaded = report.frames, Loaded()
+
+        def count(so_far: Loaded) -> None:
+            nonlocal loaded
+            loaded = so_far
+            report.frames, report.files_done = before + loaded.frames, done + _share_read(file)
             on_progress(report)
 
-        with file:
-            when = source.received_us
-            return await load_file(loader, file, source.name, received_us=when, trusted=bool(when), on_batch=count)
+        try:
+            if not (opened := await asyncio.to_thread(source.open)):
+                return Loaded(problem="it does not exist")
+            with opened as file:
+                when = source.received_us
+                return await load_file(loader, file, source.name, received_us=when, trusted=bool(when), on_batch=count)
+        except OSError as error:
+            loaded.problem = f"it cannot be read ({error.strerror})"
+            return loaded
+        except Unavailable as error:
+            raise IngestError(f"Stopped at {source.label}; it is safe to load again. {error}") from None
 
-    async with prepared(settings, *archives_among(places)) as warehouse:
-        loader = Loader(warehouse)
+    async with prepared(settings, *archives_among(places)) as warehouse, _counting_way_in(warehouse) as way_in:
+        loader = Loader(warehouse, way_in)
         for done, source in enumerate(sources):
-            before = report.frames
-            try:
-                file = await asyncio.to_thread(source.open)
-                loaded = await load_one(done, source, file) if file else Loaded(problem="it does not exist")
-            except OSError as error:
-                loaded = Loaded(report.frames - before, problem=f"it cannot be read ({error.strerror})")
-            except Unavailable as error:
-                raise IngestError(f"Stopped at {source.label}; it is safe to load again. {error}") from None
-            report.unparsed += loaded.unparsed
+            loaded = await load_one(done, source)
+            report.frames += loaded.notices
+            report.outcomes.update(malformed=loaded.malformed, rejected=loaded.rejected, notice=loaded.notices)
             if loaded.problem:
                 report.problems.append(
                     f"{source.label}: {loaded.problem}. {loaded.frames:,} frames were loaded from it"
                 )
+        for row in await warehouse.rows(f"SELECT reason, sum(events) AS n FROM {way_in}_counts GROUP BY reason"):
+            report.outcomes[row["reason"] or "on_time"] += row["n"]
+    report.outcomes["forgotten"] = report.frames - report.outcomes.total()  # the loader leaves out nothing else
     return report
+
+
+@asynccontextmanager
+async def _counting_way_in(warehouse: ClickHouse) -> AsyncIterator[str]:
+    """A table with bronze's rules, that passes its rows on to bronze and counts them by reason.
+
+    Bronze itself cannot tell them from the rows that the daemon or another load brings from a file of the same name.
+    """
+    name = f"{_SCRATCH}{now_us()}_{uuid.uuid4().hex[:6]}"
+    try:
+        for definition in (
+            f"TABLE {name} AS {schema.BRONZE} ENGINE = Null",
+            f"MATERIALIZED VIEW {name}_bronze_mv TO {schema.BRONZE} AS (SELECT * FROM {name})",
+            f"TABLE {name}_counts (reason String, events UInt64) "
+            f"ENGINE = {engine('MergeTree', warehouse.settings)} ORDER BY reason",
+            f"MATERIALIZED VIEW {name}_counts_mv TO {name}_counts AS "
+            f"(SELECT reason, count() AS events FROM {name} GROUP BY reason)",
+        ):
+            await warehouse.execute(f"CREATE {definition} COMMENT '{OURS}: scratch'")
+        yield name
+    finally:
+        with suppress(Unavailable):
+            # The way in goes first: without its view it would swallow rows.
+            for table in sorted(await schema.tables(warehouse)):
+                if table.startswith(name) or _SCRATCH < table < f"{_SCRATCH}{now_us() - _ABANDONED_US}":
+                    await warehouse.execute(f"DROP TABLE IF EXISTS {table} SYNC")
 
 
 def _share_read(file: BinaryIO) -> float:

@@ -8,7 +8,9 @@ from typing import BinaryIO
 
 from jetstream_ingest.archive.catalog import Archive, Entry
 from jetstream_ingest.archive.chunk import read_previous
-from jetstream_ingest.archive.reader import Unreadable, read_frames
+from jetstream_ingest.archive.reader import read_frames
+from jetstream_ingest.archive.unpacking import Unreadable
+from jetstream_ingest.archive.v2_frames import as_subscribe_frame
 from jetstream_ingest.batch import FRAME_OVERHEAD, Batch
 from jetstream_ingest.clock import now_us
 from jetstream_ingest.errors import Unavailable
@@ -23,8 +25,10 @@ _READER = ThreadPoolExecutor(1)  # malloc keeps freed memory for each thread, so
 @dataclass
 class Loaded:
     frames: int = 0
-    unparsed: int = 0
-    """Of those, the ones that went straight to the dead letters."""
+    malformed: int = 0
+    rejected: int = 0
+    notices: int = 0
+    """Frames of a v2 stream that are no events. They are left out, and are not among `frames`."""
     problem: str = ""
     """Why the file was not read to its end."""
     previous_us: int | None = None
@@ -38,7 +42,7 @@ async def load_file(
     *,
     received_us: int = 0,
     trusted: bool = False,
-    on_batch: Callable[[int], None] = lambda frames: None,
+    on_batch: Callable[[Loaded], None] = lambda so_far: None,
 ) -> Loaded:
     """Unless `trusted` to come from the feed, a file that starts with no event at all is refused."""
     loaded = Loaded()
@@ -47,9 +51,11 @@ async def load_file(
     async def insert_batches() -> None:
         while batch := await asyncio.get_running_loop().run_in_executor(_READER, next, batches, None):
             unparsed = await loader.insert(batch, name, received_us)
-            loaded.unparsed += unparsed
+            malformed = sum(frame.reason == "malformed" for frame in batch.invalid)
+            loaded.malformed += malformed
+            loaded.rejected += unparsed - malformed
             loaded.frames += len(batch)
-            on_batch(len(batch))
+            on_batch(loaded)
             del batch  # or it would be held while the next is read
 
     inserters = [asyncio.create_task(insert_batches()) for _ in range(_INSERTERS)]
@@ -77,7 +83,7 @@ async def load_entry(loader: Loader, archive: Archive, entry: Entry) -> Loaded:
 
 
 def _batches(file: BinaryIO, loaded: Loaded, trusted: bool) -> Iterator[Batch]:
-    frames = read_frames(file, chunk=trusted)
+    frames, checked = read_frames(file, chunk=trusted), trusted
     while not loaded.problem:
         raw, size = [], 0
         try:
@@ -90,9 +96,28 @@ def _batches(file: BinaryIO, loaded: Loaded, trusted: bool) -> Iterator[Batch]:
             loaded.problem = str(error)
         if not raw:
             return
-        if not trusted and not validate(raw[:_SAMPLE], now_us=now_us()).frames:
-            why = validate(raw[:1], now_us=now_us()).invalid[0].error
-            loaded.problem = f"it is not Jetstream data (first line: {why}). Give one event a line, or one CSV column"
+        if not checked and (why := _why_no_event(raw[:_SAMPLE])):
+            loaded.problem = loaded.problem or (
+                f"it is not Jetstream data (first entry: {why}). "
+                "Give events as JSON, one after another or in an array, or as one CSV column"
+            )
             return
-        trusted = True
-        yield validate(raw, now_us=now_us())
+        checked = True
+        batch = validate(raw, now_us=now_us()) if trusted else _validate_saved(raw)
+        loaded.notices += len(raw) - len(batch)
+        if batch:
+            yield batch
+        del batch  # or it would be held while the next is read
+
+
+def _why_no_event(raw: list[bytes]) -> str:
+    sample = _validate_saved(raw)
+    return sample.invalid[0].error if len(sample.invalid) == len(raw) else ""
+
+
+def _validate_saved(raw: list[bytes]) -> Batch:
+    """Only what fails as it is may be a v2 frame, so other files pay nothing for them."""
+    batch = validate(raw, now_us=now_us())
+    others, batch.invalid = [as_subscribe_frame(frame.raw) for frame in batch.invalid], []
+    batch.extend(validate((frame for frame in others if frame is not None), now_us=now_us()))
+    return batch

@@ -1,9 +1,11 @@
 """`load`, on files as people have them."""
 
+import asyncio
 import gzip
 import io
 import json
 import random
+import re
 import tarfile
 import tracemalloc
 from pathlib import Path
@@ -11,13 +13,18 @@ from pathlib import Path
 import pytest
 import zstandard
 
-from jetstream_ingest.archive.reader import Unreadable, read_frames
+from jetstream_ingest.archive.reader import read_frames
+from jetstream_ingest.archive.unpacking import Unreadable
 from jetstream_ingest.errors import IngestError
+from jetstream_ingest.operations.load import load
 from jetstream_ingest.operations.sources import find_sources
+from jetstream_ingest.settings import Settings
 from tests.support import model
 from tests.support.gcs_server import GcsServer
-from tests.support.model import T0, commit
+from tests.support.model import T0, commit, notice
 
+DATA = Path(__file__).parents[1] / "data"
+V2 = "network.bsky.jetstream.subscribeEvents#"
 FRAMES = [commit(n, T0 + n, text='a "quoted", word').replace(b"word", "wörd \u2028".encode()) for n in range(6)]
 LINES = b"\n".join(FRAMES) + b"\n"
 CSV = gzip.decompress(model.write_chunk(FRAMES))
@@ -57,13 +64,10 @@ def test_a_cut_file_gives_its_whole_lines_and_then_an_error(pack):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (b"[\n" + b",\n".join(FRAMES) + b"\n]\n", "JSON array"),
-        (b"[" + b",\r\n".join(FRAMES) + b"]", "JSON array"),
         (gzip.compress(tarfile.TarInfo("events.jsonl").tobuf() + LINES), "tar file"),
-        (LINES.replace(b"\n", b"\r"), "carriage return"),
         (CSV.replace(b"\n", b"\r"), "carriage return"),
     ],
-    ids=["array", "array with no line of its own", "tar", "CR", "CSV with CR"],
+    ids=["tar", "CSV with CR"],
 )
 def test_a_file_that_only_looks_like_json_lines_is_refused_with_its_kind(content, words):
     with pytest.raises(Unreadable, match=words):
@@ -157,3 +161,89 @@ def test_a_range_of_a_bucket_is_loaded_and_the_position_stays(db, monkeypatch):
     assert db.rows("SELECT rkey FROM bluesky_raw ORDER BY rkey") == [("r2",), ("r3",), ("r4",)]
     assert db.rows("SELECT raw FROM bluesky_dlq") == [("junk",)]
     assert json.loads(db.cli("status", "--json").out)["warehouse"]["position"] is None
+
+
+def summary(result):
+    return {name: int(count) for count, name in re.findall(r"^ +(\d+) ([\w ]+):", result.out, re.MULTILINE)}
+
+
+def as_v2(frame):
+    event = json.loads(frame)
+    kind = event["kind"]
+    payload = {"$type": V2 + kind, "did": event["did"], "seq": 7, "time": model.iso(event["time_us"])}
+    return {"$type": "message", "payload": payload | (event[kind] if kind == "commit" else {kind: event[kind]})}
+
+
+def test_saved_files_of_each_kind_give_the_events_that_json_lines_would(db):
+    def post(n, did):
+        at = T0 + n * 1000
+        event = json.loads(commit(n, at, did=f"did:plc:madeupaaaaaaaaaaaaaaa{did}", text=f"made-up post {n}"))
+        event["commit"] |= {"rkey": model.tid(at, 1), "cid": f"bafyreimadeup{n}"}
+        return json.dumps(event).encode()
+
+    frames = [post(110, "bba"), post(120, "bca"), post(121, "bcb"), post(140, "bea"), post(141, "beb")]
+    loaded = db.cli("load", DATA / "pretty.json", DATA / "array.json", DATA / "v2-frames.jsonl")
+    assert summary(loaded) == {"on time": 5}
+    db.load(frames)
+    assert db.rows("SELECT count() FROM bluesky_raw GROUP BY dedup_hash, bluesky_ts, scrape_ts") == [(2,)] * 5
+    db.flush()
+    db.assert_holds(frames)
+
+
+def test_v2_frames_of_every_kind_are_stored_as_subscribe_sends_them(db):
+    frames = [commit(1, T0 + 1, text="é", big=10**30), commit(2, operation="delete"), commit(3, at=T0 - 10**10)]
+    frames += [notice("identity", "did:plc:a", handle="a.test"), notice("account", "did:plc:a", active=False)]
+    saved = [*map(as_v2, frames[:-1]), as_v2(frames[-1])["payload"]]
+    saved += [{"$type": "message", "payload": {"$type": V2 + kind}} for kind in ("info", "sync", "commit", "new")]
+    saved += [{"$type": "error", "error": "ConsumerTooSlow"}]
+    saved += [as_v2(commit(4, a=json.loads("[" * 300 + "]" * 300)))]
+    loaded = db.cli("load", "-", stdin=gzip.compress(json.dumps(saved, indent=1).encode()))
+    assert summary(loaded) == {"on time": 4, "late": 1, "malformed": 2, "rejected": 1, "notices": 3}
+    db.load(frames)
+    pairs = db.rows("SELECT groupArray(toJSONString(data)) FROM bluesky_raw GROUP BY dedup_hash, bluesky_ts")
+    assert len(pairs) == len(frames)
+    for ((one, other),) in pairs:
+        assert json.loads(one) | {"cursor": 7} == json.loads(other) | {"cursor": 7}
+
+
+def test_the_summary_counts_this_load_by_reason_and_names_the_next_step(db):
+    deep = commit(5, a=json.loads("[" * 150 + "]" * 150))
+    backdated = commit(2, createdAt="2015-01-01T00:00:00Z")
+    kinds = {
+        "on time": commit(0),
+        "late": commit(1, at=T0 - 10**10),
+        "backdated": backdated,
+        "future": commit(3, createdAt="2090-01-01T00:00:00Z"),
+        "no_time": json.dumps({"did": "did:plc:a", "time_us": T0, "kind": "novel"}).encode(),
+        "malformed": b"junk",
+        "rejected": deep,
+        "forgotten": commit(6, did="did:plc:" + "a" * 24),
+    }
+    expected = {name: n for n, name in enumerate(kinds, 1)}
+    frames = [kinds[name] for name, n in expected.items() for _ in range(n)]
+    held = db.load([backdated]).out
+    assert "dlq redrive --reason backdated" in held
+    assert "bluesky_live" not in held
+    db.cli("forget", "did:plc:" + "a" * 24)
+    for _ in range(2):
+        assert summary(db.load(frames)) == expected
+
+
+def test_writers_of_the_same_file_name_do_not_count_each_others_frames(db, tmp_path):
+    db.cli("migrate")
+    tables = db.tables()
+    db.rows(f"CREATE TABLE load_scratch_{10**15}_killed (a UInt8) ENGINE = Null")
+    for folder, frames in {"a": FRAMES, "b": [commit(1, at=T0 - 10**10)]}.items():
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / f"{T0}.csv.gz").write_bytes(model.write_chunk(frames))
+    settings = Settings(clickhouse=db.location, database=db.name, archive="none", **db.login)
+
+    def as_a_daemon_would(report):
+        db.rows(f"INSERT INTO bluesky_raw (data, _file) VALUES ('{commit(9).decode()}', '{T0}.csv.gz')")
+
+    async def both():
+        return await asyncio.gather(*(load(settings, [str(tmp_path / one)], None, as_a_daemon_would) for one in "ab"))
+
+    assert [+report.outcomes for report in asyncio.run(both())] == [{"on_time": 6}, {"late": 1}]
+    assert db.rows("SELECT _file, count() FROM bluesky_raw GROUP BY 1") == [(f"{T0}.csv.gz", 9)]
+    assert db.tables() == tables
