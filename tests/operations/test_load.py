@@ -191,7 +191,7 @@ def test_saved_files_of_each_kind_give_the_events_that_json_lines_would(db):
 
 
 def test_v2_frames_of_every_kind_are_stored_as_subscribe_sends_them(db):
-    frames = [commit(1, T0 + 1, text="é", big=10**30), commit(2, operation="delete"), commit(3, at=T0 - 10**10)]
+    frames = [commit(1, T0 + 1, text="é", big=2**63 + 1), commit(2, operation="delete"), commit(3, at=T0 - 10**10)]
     frames += [notice("identity", "did:plc:a", handle="a.test"), notice("account", "did:plc:a", active=False)]
     saved = [*map(as_v2, frames[:-1]), as_v2(frames[-1])["payload"]]
     saved += [{"$type": "message", "payload": {"$type": V2 + kind}} for kind in ("info", "sync", "commit", "new")]

@@ -61,5 +61,9 @@ def test_whole_events_differ_only_as_listed(db):
     expected[9]["commit"] = ENVELOPE
     db.load(frames)
     db.flush()
+    if rejected := db.rows("SELECT reason, raw FROM bluesky_dlq"):  # an older server refuses the long integer
+        assert tuple(map(int, db.value("SELECT version()").split(".")[:2])) < (26, 11)
+        assert rejected == [("rejected", frames[5].decode())]
+        del expected[5]
     found = {json.dumps(data, sort_keys=True) for (data,) in db.rows("SELECT data FROM bluesky")}
     assert found == {json.dumps(event, sort_keys=True) for event in expected}
