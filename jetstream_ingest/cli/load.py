@@ -44,6 +44,7 @@ async def load(settings: Settings, sources: tuple[str, ...], span_us: tuple[int,
     width = len(f"{report.frames:,}")
     for outcome in dict.fromkeys([*_NEXT, *report.outcomes]):
         if frames := report.outcomes[outcome]:
-            say(f"  {frames:>{width},} {_NEXT.get(outcome, f'{outcome}: see `dlq`')}")
+            words = f"{outcome}: due in gold, by the setting `redrive`" if outcome in settings.redrive else None
+            say(f"  {frames:>{width},} {words or _NEXT.get(outcome, f'{outcome}: see `dlq`')}")
     if report.problems:
         raise IngestError("\n".join(report.problems))

@@ -63,7 +63,8 @@ async def refuse_foreign(warehouse: ClickHouse, names: Collection[str]) -> set[s
         return engine == "View" and comment.startswith(OURS)  # a live mart's
 
     found = await warehouse.rows(
-        "SELECT name, comment, engine FROM system.tables WHERE database = currentDatabase() AND name IN {n:Array(String)}",
+        "SELECT name, comment, engine FROM system.tables "
+        "WHERE database = currentDatabase() AND name IN {n:Array(String)}",
         {"n": names},
     )
     if foreign := [row["name"] for row in found if not is_ours(**row)]:

@@ -1,8 +1,9 @@
-"""The shapes of JSON that ClickHouse must never see. Each limit is here for the loader, and in SQL for S3Queue."""
+"""The shapes of JSON that ClickHouse must never see. The first two limits are here in SQL too, for S3Queue."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
 MAX_DEPTH = 100
 """Arrays nested 250 deep go in without complaint, and then fail every merge. ClickHouse 25.8 has no limit to set."""
@@ -10,8 +11,12 @@ MAX_DEPTH = 100
 # ClickHouse spells out each value's whole path, so long keys above many others multiply, past any memory limit.
 # The keys above each key may come to 16 times the frame's size, but always to the least and never past the most.
 _PATH_RATIO, _LEAST_PATH_BYTES, _MOST_PATH_BYTES = 16, 128 << 10, 16 << 20
+_MAX_LIST_DEPTH = 8
+"""Finding the type of `[1,[1,[1,...]]]` takes exponential time: two such frames never end. GeoJSON needs 4."""
+_MAX_ARRAY_PATHS = 1000
+"""`max_dynamic_paths` does not reach into a mixed array, where each path costs columns: 30,000 from one 60 kB frame."""
 _SMALL_FRAME = 1500  # too short to reach the least
-_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"(?:\s*:)?|[][{}]')
+_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"(?:\s*:)?|[][{},]')
 
 EXCEEDED_SQL = rf"""arrayExists(tokens -> arrayExists((depths, sizes) -> arrayMax(depths) > {MAX_DEPTH} OR arrayExists(
     (longest, keys) -> arraySum((n, upto, own) -> n * (upto - own), keys, arrayCumSum(longest), longest)
@@ -27,12 +32,22 @@ EXCEEDED_SQL = rf"""arrayExists(tokens -> arrayExists((depths, sizes) -> arrayMa
 """Of the column `raw`. Arrays of one stand in for variables."""
 
 
+class _Level(NamedTuple):
+    """An open bracket."""
+
+    path: int
+    in_array: bool
+    arrays: int
+    """How many lie directly inside one another here."""
+
+
 def exceeded(frames: Iterable[bytes]) -> dict[bytes, str]:
     """The frames past a limit, each with why."""
     suspects = (
         frame
         for frame in frames
-        if frame.count(b"[") + frame.count(b"{") > MAX_DEPTH
+        if frame.count(b"[") > _MAX_LIST_DEPTH
+        or frame.count(b"{") > MAX_DEPTH - _MAX_LIST_DEPTH
         or (len(frame) > _SMALL_FRAME and len(frame) * frame.count(b":") > _LEAST_PATH_BYTES)
     )
     return {frame: why for frame in suspects if (why := _judge(frame))}
@@ -40,15 +55,33 @@ def exceeded(frames: Iterable[bytes]) -> dict[bytes, str]:
 
 def _judge(frame: bytes) -> str:
     """Takes the longest key of each level for all its keys, which errs on the high side and can be done in SQL."""
-    depth, longest = 0, [0] * (MAX_DEPTH + 1)
-    keys: Counter[int] = Counter()
+    longest, keys = [0] * (MAX_DEPTH + 1), Counter[int]()
+    array_paths: set[int] = set()  # as hashes, since the paths themselves may be what is too large
+    above = [_Level(0, False, 0)]
+    path = 0
     for match in _TOKEN.finditer(frame):
-        token = match[0]
-        if token.endswith(b":"):
+        token, level = match[0], above[-1]
+        if token == b",":
+            if level.arrays > _MAX_LIST_DEPTH:
+                return f"it has several items in an array that is {level.arrays} arrays deep, over {_MAX_LIST_DEPTH}"
+        elif token in b"]}":
+            above.pop()
+            path = above[-1].path
+        elif token in b"[{":
+            if len(above) > MAX_DEPTH:
+                return f"nested over {MAX_DEPTH} deep"
+            path = hash((path, token)) if token == b"[" else path
+            above.append(_Level(path, True, level.arrays + 1) if token == b"[" else _Level(path, level.in_array, 0))
+        elif token.endswith(b":"):
+            depth, path = len(above) - 1, hash((level.path, token))
             keys[depth] += 1
             longest[depth] = max(longest[depth], len(token))
-        elif token in b"[]{}" and (depth := depth + (1 if token in b"[{" else -1)) > MAX_DEPTH:
-            return f"nested over {MAX_DEPTH} deep"
+        if above[-1].in_array:
+            array_paths.add(path)
     paths = sum(count * sum(longest[:level]) for level, count in keys.items())
     limit = max(_LEAST_PATH_BYTES, min(_MOST_PATH_BYTES, _PATH_RATIO * len(frame)))
-    return f"its paths come to {paths:,} bytes once flattened, over the limit of {limit:,}" if paths > limit else ""
+    if paths > limit:
+        return f"its paths come to {paths:,} bytes once flattened, over the limit of {limit:,}"
+    if len(array_paths) > _MAX_ARRAY_PATHS:
+        return f"it has {len(array_paths):,} different paths inside arrays, over the limit of {_MAX_ARRAY_PATHS:,}"
+    return ""
