@@ -101,7 +101,13 @@ _Days = Annotated[float, Field(ge=0, le=36500)]
 _Name = Annotated[str, _shaped(r"[A-Za-z_]\w{0,63}", "a name of letters, digits and underscores")]
 _Host = Annotated[str, AfterValidator(lambda value: _url(value, "ws", "wss"))]
 _HttpUrl = Annotated[str, AfterValidator(lambda value: _url(value, "http", "https"))]
-_Collection = Annotated[str, _shaped(r"[\w-]+(\.[\w-]+)*\.([\w-]+|\*)", "a collection, or a prefix ending in .*")]
+_Collection = Annotated[
+    str,
+    _shaped(
+        r"([A-Za-z\d-]+\.){2,}[A-Za-z\d-]+|([\w-]+\.)+\*",
+        "a collection such as app.bsky.feed.post, or a prefix such as app.bsky.*",
+    ),
+]
 _SkipPath = Annotated[str, _shaped(r"[\w$-]+(\.[\w$-]+)*", "a dotted JSON path"), AfterValidator(_skippable)]
 DID = r"did:[a-z]+:[\w.:%-]+"
 _Did = Annotated[str, _shaped(DID, "a DID such as did:plc:abc123; handles do not work here")]
