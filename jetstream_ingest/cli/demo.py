@@ -1,3 +1,4 @@
+import os
 import shlex
 import tempfile
 from pathlib import Path
@@ -28,6 +29,7 @@ def demo(folder: Path | None) -> None:
         raise IngestError(
             f"{folder} is not empty: name a new folder, so that no real data gets mixed up with the demo's"
         )
+    os.environ["no_proxy"] = "*"  # its feed is on this machine, where a proxy would not find it
     logs.configure("warning", "text")
     with tempfile.TemporaryDirectory(prefix="jetstream-demo-") as temporary:
         uvloop.run(_demo(folder or Path(temporary)))

@@ -1,10 +1,12 @@
+import os
 import subprocess
 
 from tests.support.harness import COMMAND
 
 
 def test_the_demo_ends_with_every_event_in_gold_and_leaves_nothing_behind(tmp_path):
-    shown = subprocess.run([*COMMAND, "demo"], cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    env = os.environ | {"https_proxy": "http://127.0.0.1:1", "no_proxy": "", "NO_PROXY": ""}  # which it must not use
+    shown = subprocess.check_output([*COMMAND, "demo"], cwd=tmp_path, env=env, text=True)
 
     def count(ending):
         (line,) = (line for line in shown.splitlines() if line.strip().endswith(ending))

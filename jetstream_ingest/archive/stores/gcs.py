@@ -5,6 +5,7 @@ The client's own retries are off: the daemon decides when to try again, and says
 
 import base64
 import os
+import re
 import socket
 import tempfile
 import threading
@@ -71,12 +72,13 @@ class GcsStore:
             yield
         except GoogleAuthError as error:
             raise ArchiveUnavailable(
-                f"No working Google credentials ({error}): set GOOGLE_APPLICATION_CREDENTIALS or use Workload Identity"
+                f"No working Google credentials ({_words(error)}): "
+                "set GOOGLE_APPLICATION_CREDENTIALS or use Workload Identity"
             ) from None
         except (GoogleAPIError, InvalidResponse, DataCorruption, HTTPError, OSError) as error:
             status = int(getattr(error, "code", 0) or 0)
             remedy = _REMEDIES.get(status, "check the network, the temporary folder's space and Google Cloud's status")
-            cause = status or printable(str(error))[:200]
+            cause = status or printable(_words(error))[:200]
             raise ArchiveUnavailable(f"Bucket gs://{self._bucket_name} failed {action} ({cause}): {remedy}") from None
 
     def create(self, name: str, content: BinaryIO) -> None:
@@ -198,3 +200,8 @@ class GcsLease:
             return False
         self._generation, self._renewed_at = int(blob.generation), started
         return True
+
+
+def _words(error: Exception) -> str:
+    """urllib3 quotes a proxy's URL that it cannot parse, password and all."""
+    return re.sub(r"Failed to parse: .*", "the URL in HTTPS_PROXY or HTTP_PROXY is malformed", str(error))
