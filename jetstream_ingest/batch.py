@@ -11,6 +11,9 @@ MAX_FRAME_BYTES = 32 << 20
 FRAME_OVERHEAD = 100
 """What a frame costs in memory beyond its bytes. Counting it keeps a flood of empty frames bounded too."""
 
+UNKNOWN = -1
+"""In place of a lag that has not been measured."""
+
 
 class Invalid(NamedTuple):
     """A frame that cannot be stored as an event, with its dead-letter reason."""
@@ -28,6 +31,8 @@ class Batch:
     times: list[int] = field(default_factory=list)
     """Each frame's `time_us`, or 0 where that is ahead of the clock and must not move a position."""
     invalid: list[Invalid] = field(default_factory=list)
+    other_kinds: list[str] = field(default_factory=list)
+    """The kind of each event that is no commit, for counting. `split` and `extend` leave it out."""
 
     def __len__(self) -> int:
         return len(self.frames) + len(self.invalid)
@@ -76,7 +81,11 @@ class Bookmark(NamedTuple):
     start_us: int = 0
     """Where reading began: the position until the first events are durable."""
     quiet_us: int = 0
-    """Up to here a host was asked and had nothing more for our filter, so that stretch is no gap."""
+    """Up to this stamp a host has scanned and had nothing more for our filter, so that stretch is no gap."""
+    lag_us: int = UNKNOWN
+    """The position is at most this far ahead of relay time. 0 stands for a few seconds."""
+    relay_us: int = 0
+    """All that the relay sent before this time is stored, or was not asked for."""
 
 
 Delivery = Batch | Gap | Bookmark

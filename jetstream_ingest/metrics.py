@@ -1,4 +1,4 @@
-"""Every Prometheus metric. Labels come from fixed lists or mart names, never from the feed."""
+"""Every Prometheus metric. Labels come from fixed lists, settings or mart names, never from the feed."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +10,7 @@ from prometheus_client.metrics import MetricWrapperBase, disable_created_metrics
 from jetstream_ingest import __version__
 
 DEAD_LETTER_REASONS = ("late", "backdated", "future", "no_time", "malformed", "rejected")
+KINDS = ("commit", "identity", "account", "other")
 _SECONDS = (0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300)
 _M = TypeVar("_M", bound=MetricWrapperBase)
 
@@ -41,7 +42,10 @@ leader = _new(Gauge, "leader", "1 on the replica that holds the lease, 0 on a st
 lag = _new(Gauge, "lag_seconds", "How far a stage is behind the clock. 0 on a standby.", "stage")
 
 feed_connected = _new(Gauge, "feed_connected", "1 while subscribed to a Jetstream host.")
+host_lag = _new(Gauge, "host_lag_seconds", "How long after its writing a host gets a commit. NaN if unknown.", "host")
+filter_size = _new(Gauge, "filter_size", "Entries in the leader's filter.", "filter", ("collections", "dids"))
 events_in = _new(Counter, "events_in", "Frames taken from the feed.")
+events_by_kind = _new(Counter, "events_by_kind", "The well-formed ones among those frames.", "kind", KINDS)
 bytes_in = _new(Counter, "bytes_in", "Bytes of those frames, uncompressed.")
 events_out = _new(Counter, "events_out", "Events written.", "sink", ("archive", "bronze", "gold"))
 bytes_out = _new(
@@ -56,7 +60,7 @@ reconnects = _new(
     "reconnects",
     "Feed connections that ended or failed.",
     "reason",
-    ("closed", "refused", "unreachable", "idle", "sink"),
+    ("closed", "refused", "unreachable", "idle", "lagging", "sink"),
 )
 gaps = _new(Counter, "gaps", "Stretches of the feed with events missing for good.")
 gap_seconds = _new(Counter, "gap_seconds", "The length of those stretches.")

@@ -98,9 +98,9 @@ class Archive:
 
     def bookmark(self) -> Bookmark:
         if file := self.store.open("state/bookmark.json"):
-            with file, suppress(ValueError, KeyError, TypeError):
+            with file, suppress(ValueError, TypeError):
                 saved = orjson.loads(file.read())
-                return Bookmark(int(saved["start_us"]), int(saved["quiet_us"]))
+                return Bookmark(**{key: int(saved[key]) for key in Bookmark._fields if key in saved})
         return Bookmark()
 
     def save_bookmark(self, bookmark: Bookmark) -> None:

@@ -4,6 +4,7 @@ import click
 from pydantic import SecretStr
 
 from jetstream_ingest.cli.options import with_settings
+from jetstream_ingest.feed.client import check
 from jetstream_ingest.marts.registry import Registry
 from jetstream_ingest.settings import Settings
 
@@ -13,6 +14,7 @@ from jetstream_ingest.settings import Settings
 def config(settings: Settings) -> None:
     """Check the settings and the mart files, and print the settings as TOML, without secrets."""
     Registry(settings).with_credentials()
+    check(settings)
     for name, value in settings.model_dump(mode="json").items():
         if isinstance(getattr(settings, name), SecretStr):
             click.echo(f"# {name} is set, and hidden")

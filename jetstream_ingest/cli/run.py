@@ -5,6 +5,7 @@ import click
 from jetstream_ingest.cli.options import with_settings
 from jetstream_ingest.daemon.main import Daemon
 from jetstream_ingest.daemon.signals import Signals
+from jetstream_ingest.feed.client import check
 from jetstream_ingest.operations.connect import archive_of, warehouse_of
 from jetstream_ingest.settings import Settings
 from jetstream_ingest.web import endpoints
@@ -14,6 +15,7 @@ from jetstream_ingest.web import endpoints
 @with_settings(shown=Settings.model_fields)
 async def run(settings: Settings) -> None:
     """Run the daemon: feed to archive to warehouse."""
+    check(settings)
     signals, archive = Signals(), archive_of(settings)
     signals.listen()
     async with warehouse_of(settings) if settings.has_warehouse else nullcontext() as warehouse:

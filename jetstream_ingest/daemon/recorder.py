@@ -6,6 +6,7 @@ from functools import partial
 from jetstream_ingest import metrics
 from jetstream_ingest.batch import Batch, Bookmark, Delivery, Gap
 from jetstream_ingest.clock import now_us
+from jetstream_ingest.daemon.bookmarks import Bookmarks
 from jetstream_ingest.daemon.health import Health
 from jetstream_ingest.daemon.sinks.base import Sink, Store
 from jetstream_ingest.daemon.tasks import first_of
@@ -24,13 +25,16 @@ class Recorder:
         self._deliveries: asyncio.Queue[Delivery | None] = asyncio.Queue(2)
         self._sealed: asyncio.Queue[Store] = asyncio.Queue()
         self._seal_at: float | None = None
-        self._buffers = self._read_us = 0
+        self._opened = self._stored = self._read_us = 0  # the first two count buffers
+        self._bookmarks, self._saving = Bookmarks(Bookmark()), asyncio.Lock()
 
     async def read(self) -> None:
         """Ends only if the hosts refuse our filters. While the sink fails, hang up: Jetstream is the buffer."""
         report, retry = partial(self._health.report, "feed"), self._sink.retry
         report("Looking for the position to start from")
-        self._feed = feed = Feed(self._settings, *await self._sink.recover(), self._deliveries.put, report)
+        position_us, bookmark = await self._sink.recover()
+        self._bookmarks = Bookmarks(bookmark)
+        self._feed = feed = Feed(self._settings, position_us, bookmark, self._deliveries.put, report)
         self._read_us = feed.position_us
         self._health.begin(feed.position_us or now_us())
         while True:
@@ -75,7 +79,8 @@ class Recorder:
                 self._health.gap(delivery)
                 await self._sink.save(delivery)
             case Bookmark():
-                await self._sink.save(delivery)
+                self._bookmarks.add(delivery, after_buffers=self._opened)
+                await self._save_bookmark()
                 if not self._read_us:  # until now, lag could only be counted from our own start
                     self._health.begin(delivery.start_us)
                 self._advance(delivery.quiet_us)
@@ -86,7 +91,7 @@ class Recorder:
         now = asyncio.get_running_loop().time
         while batch:
             if self._seal_at is None:
-                self._seal_at, self._buffers = now() + self._sink.seconds, self._buffers + 1
+                self._seal_at, self._opened = now() + self._sink.seconds, self._opened + 1
             batch = await self._sink.add(batch)
             if self._sink.full or now() >= self._seal_at:
                 await self._seal()
@@ -101,12 +106,18 @@ class Recorder:
         while True:
             store = await self._sealed.get()
             self._health.advance(self._sink.stage, await store())
-            self._buffers -= 1
+            self._stored += 1
             self._advance(0)
+            await self._save_bookmark()
             self._sealed.task_done()
+
+    async def _save_bookmark(self) -> None:
+        async with self._saving:
+            if bookmark := self._bookmarks.to_save(self._stored):
+                await self._sink.save(bookmark)
 
     def _advance(self, time_us: int) -> None:
         self._read_us = max(self._read_us, time_us)
         self._health.advance("feed", self._read_us)
-        if not self._buffers:
+        if self._stored == self._opened:
             self._health.advance(self._sink.stage, self._read_us)

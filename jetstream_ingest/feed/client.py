@@ -1,29 +1,44 @@
 """Reads Jetstream without end: batches frames, and reconnects from where it was."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
 from time import monotonic
 
 from websockets.exceptions import ConnectionClosed
+from websockets.frames import CloseCode
 
 from jetstream_ingest import metrics
-from jetstream_ingest.batch import Bookmark, Delivery
-from jetstream_ingest.clock import DAY, now_us, parse_time
+from jetstream_ingest.batch import Batch, Bookmark, Delivery
+from jetstream_ingest.clock import SECOND, now_us, parse_time
 from jetstream_ingest.errors import ConfigError, Unavailable, printable
 from jetstream_ingest.feed.connection import Connection
-from jetstream_ingest.feed.frames import validate
+from jetstream_ingest.feed.filters import Filter, near_misses
 from jetstream_ingest.feed.hosts import Hosts
 from jetstream_ingest.feed.intake import Intake
-from jetstream_ingest.feed.resume import Cursor
-from jetstream_ingest.feed.subscription import Refused, Zstd, subscribe
+from jetstream_ingest.feed.lag import Reading
+from jetstream_ingest.feed.probe import Probes, show_lag
+from jetstream_ingest.feed.proxy import proxy_for
+from jetstream_ingest.feed.resume import ASSUMED_LAG_US, Cursor
+from jetstream_ingest.feed.subscription import ProxyFailed, Refused, Zstd, set_filter, subscribe
 from jetstream_ingest.feed.wire import BATCH_BYTES
 from jetstream_ingest.logs import log
 from jetstream_ingest.settings import Settings
 
+_LIFT_SECONDS = 10  # the longest that a filter stays lifted
+_RECENT_US = 10 * SECOND
+_SLOWEST_SCAN, _LONGEST_SCAN_SECONDS = 10, 1800  # hosts replay some 100 times faster than the feed runs
+
+
+def check(settings: Settings) -> None:
+    """Refuse a proxy that cannot work, and warn of a filter that is likely to be a slip."""
+    for host in settings.jetstream:
+        proxy_for(host)
+    for name, meant in near_misses(settings.collections):
+        log.warning("Not one of Bluesky's known collections, so it may match nothing", collection=name, closest=meant)
+
 
 class Feed:
-    """Hands everything to `deliver` in order. The cursor moves only after that returns, so `read` may be cancelled."""
+    """Hands everything to `deliver` in order. `read` may be cancelled, and called again."""
 
     def __init__(
         self,
@@ -33,18 +48,26 @@ class Feed:
         deliver: Callable[[Delivery], Awaitable[None]],
         report: Callable[[str], None],
     ) -> None:
-        """`report` is told what is wrong with the host, or "" once nothing is."""
-        self._settings, self._report, self._problem = settings, report, ""
-        report("Not connected to Jetstream yet")
-        position_us = position_us or bookmark.start_us
-        since_us = 0 if settings.since == "now" else parse_time(settings.since, now_us())
-        self._cursor = Cursor.at_start(position_us, since_us, len(settings.jetstream), now_us())
-        self._filtered = bool(settings.collections or settings.dids)
-        probe = self._first_unfiltered if self._filtered else None
-        self._intake = Intake(self._cursor, bookmark, deliver, probe, fresh=not position_us)
+        """`report` is told what is wrong with the host, or "" once events show that nothing is."""
+        self._settings, self._report, self._problem, self._silent = settings, report, "", False
+        self._tell("No event from Jetstream yet")
+        position_us, now = position_us or bookmark.start_us, now_us()
+        since_us = 0 if settings.since == "now" else parse_time(settings.since, now)
+        self._by_our_clock = since_us != parse_time(settings.since, now + SECOND)  # "now", or an age
+        self._cursor = Cursor.at_start(position_us, bookmark, since_us, len(settings.jetstream), now)
+        self._filter = Filter(settings.collections, settings.dids) if settings.collections or settings.dids else None
+        self._intake = Intake(
+            self._cursor, bookmark, deliver, self._probe, fresh=not position_us, filtered=bool(self._filter)
+        )
         self._zstd = Zstd(settings.zstd_dictionary, settings.max_frame_bytes) if settings.zstd_dictionary else None
-        self._hosts = Hosts(settings.jetstream)
+        self._hosts, self._probes = Hosts(settings.jetstream), Probes(settings, self._zstd)
         self._bad_requests: set[str] = set()
+        self._first_opened: float | None = None
+        self._wait, self._heard_at, self._batches = 0.0, 0.0, 0
+        metrics.filter_size.labels("collections").set(len(settings.collections))
+        metrics.filter_size.labels("dids").set(len(settings.dids))
+        if position_us and len(settings.jetstream) > 1:
+            self._warn_if_lag_is_unknown()
 
     @property
     def position_us(self) -> int:
@@ -55,64 +78,133 @@ class Feed:
         await self._intake.hand_over()
 
     async def read(self) -> None:
-        await self._intake.settle()
-        while True:
-            host, before_us = self._hosts.current, self._cursor.time_us
-            metrics.reconnects.labels(await self._try_host()).inc()
-            healthy = self._cursor.time_us > before_us or not self._problem
-            await self._intake.settle()
-            wait = self._hosts.choose(monotonic(), healthy=healthy)
-            if self._hosts.current != host:
-                self._cursor.change_host()
-            if self._problem:
-                log.warning("Reconnecting", problem=self._problem, retry_seconds=round(wait, 1))
-            await asyncio.sleep(wait)
-
-    async def _try_host(self) -> str:
-        """One connection, to its end. Returns why it ended."""
-        host, cursor_us, opened_us = self._hosts.current, self._cursor.time_us, now_us()
+        await self.hand_over()
+        for host in self._settings.jetstream:
+            show_lag(host, None)
         try:
-            async with subscribe(self._settings, host, cursor_us) as socket:
-                log.info("Subscribed", host=host, cursor=cursor_us or "live")
-                self._blame("")
-                self._bad_requests.clear()
-                self._intake.opened(opened_us)
+            while True:
+                await self._use_host()
+        finally:
+            metrics.host_lag.clear()
+
+    async def _use_host(self) -> None:
+        """One connection after another, until it is another host's turn."""
+        host = self._hosts.current
+        better = asyncio.create_task(self._probes.find_better(self._hosts, self._cursor))
+        try:
+            while self._hosts.current == host:
+                await asyncio.sleep(self._wait)
+                before_us = self._cursor.time_us
+                metrics.reconnects.labels(await self._try_host(better)).inc()
+                await self.hand_over()
+                if better.done():
+                    log.warning("Leaving a host that is far behind", host=host, next=better.result())
+                    self._hosts.move_to(better.result())
+                    self._wait = 0
+                else:
+                    self._wait = self._hosts.choose(monotonic(), healthy=self._cursor.time_us > before_us)
+                    if self._problem:
+                        log.warning("Reconnecting", problem=self._problem, retry_seconds=round(self._wait, 1))
+        finally:
+            better.cancel()
+        if self._cursor.host_us:
+            self._warn_if_lag_is_unknown()
+        self._cursor.change_host()
+
+    async def _try_host(self, better: asyncio.Task[str]) -> str:
+        """One connection, to its end. Returns why it ended."""
+        host = self._hosts.current
+        if self._first_opened is not None and not self._cursor.position_us:
+            # "now" was when the first one opened, and this one must not skip ahead. The host's clock is the judge.
+            live_us = (await self._probes.read(host)).first_us or now_us()
+            self._cursor.start_near(live_us - int((monotonic() - self._first_opened) * SECOND))
+        try:
+            async with subscribe(self._settings, host, self._cursor.time_us) as socket:
+                log.info("Subscribed", host=host, cursor=self._cursor.time_us or "live")
+                self._heard_at, self._batches = monotonic(), 0
+                self._first_opened = self._first_opened or self._heard_at
+                self._intake.opened(by_our_clock=self._by_our_clock)
                 with metrics.feed_connected.track_inprogress():
-                    reason = await self._follow(socket)
+                    return await self._follow(socket, better)
         except Refused as refusal:
             self._blame(refusal)
-            if refusal.status == 400:
+            if refusal.bad_request:
                 self._bad_requests.add(host)
                 if self._bad_requests == set(self._settings.jetstream):
                     raise ConfigError(f"{host} {refusal}. Check collections, dids and zstd_dictionary") from None
-            if refusal.status == 400 or refusal.retry_after > 0:
+            if refusal.bad_request or refusal.retry_after > 0:
                 self._hosts.turned_away(monotonic() + refusal.retry_after)
             return "refused"
+        except ProxyFailed as error:
+            self._tell(str(error))
         except Unavailable as error:
             self._blame(error)
-            return "unreachable"
-        if reason == "idle" and self._filtered:
-            await self._intake.went_quiet()
-        elif reason == "idle":
-            self._blame(f"sent nothing for {self._settings.idle_seconds:g} s")
-        return reason
+        return "unreachable"
 
-    def _blame(self, what: object) -> None:
-        self._problem = f"Jetstream host {self._hosts.current} {what}" if what else ""
-        self._report(self._problem)
-
-    async def _follow(self, socket: Connection) -> str:
+    async def _follow(self, socket: Connection, better: asyncio.Task[str]) -> str:
+        idle_seconds = self._settings.idle_seconds
+        seconds = min(1, idle_seconds)  # a quiet filter should not wait long for its first evidence
         try:
-            while frames := await socket.batch(self._settings.idle_seconds):
-                await self._take(frames)
+            while not better.done():
+                if not await (self._round(socket, seconds) if self._filter else self._next(socket, idle_seconds)):
+                    if not self._filter:
+                        self._blame_silence()
+                        return "idle"
+                    if monotonic() - self._heard_at >= idle_seconds and not await self._may_be_scanning():
+                        return "idle"
+                seconds = idle_seconds - (monotonic() - self._heard_at) % idle_seconds
         except ConnectionClosed as error:
+            if socket.sent_hello and not self._batches and error.rcvd and error.rcvd.code == CloseCode.POLICY_VIOLATION:
+                raise Refused(error.rcvd.code, error.rcvd.reason) from None
             self._blame(f"ended the connection ({printable(str(error))})")
             return "closed"
-        return "idle"
+        return "lagging"
 
-    async def _take(self, frames: list[bytes]) -> None:
-        size, limit, keep = 0, self._settings.max_frame_bytes, self._intake.frames.append
-        for frame in self._unpacked(frames):
+    async def _round(self, socket: Connection, seconds: float) -> bool:
+        """Read under a filter for a while. Returns whether anything came.
+
+        If too little does, lift the filter for a moment. The next events of this very connection then show that it
+        works, how far the host has scanned for it, and the host's lag there.
+        """
+        batches, cursor = self._batches, self._cursor
+
+        def informed() -> bool:
+            return self._batches > batches and cursor.host_us - cursor.meter.measured_us <= _RECENT_US
+
+        await self._read_for(socket, seconds, until=lambda: False)
+        if not informed():
+            self._intake.filter, batches_before = self._filter, self._batches
+            await set_filter(socket, [], [])
+            await self._read_for(socket, min(_LIFT_SECONDS, self._settings.idle_seconds), until=informed)
+            await set_filter(socket, self._settings.collections, self._settings.dids)
+            if self._batches > batches_before:
+                await self._intake.mark_scanned()
+        return self._batches > batches
+
+    async def _may_be_scanning(self) -> bool:
+        """A host that does not lift a filter midway gets the time that its replay could take, if it is live."""
+        head_us = (await self._probes.read(self._hosts.current)).first_us
+        if head_us <= self._cursor.host_us:
+            self._blame_silence()
+            return False
+        self._tell("")
+        await self._intake.check_gap(head_us, Batch())
+        await self.hand_over()
+        replay_seconds = (head_us - (self._cursor.time_us or head_us)) / SECOND
+        log.warning("The host is live, but does not show how far it has read for us", host=self._hosts.current)
+        return monotonic() - self._heard_at < min(replay_seconds / _SLOWEST_SCAN, _LONGEST_SCAN_SECONDS)
+
+    async def _read_for(self, socket: Connection, seconds: float, until: Callable[[], bool]) -> None:
+        deadline = monotonic() + seconds
+        while not until() and (left := deadline - monotonic()) > 0:
+            await self._next(socket, left)
+
+    async def _next(self, socket: Connection, seconds: float) -> bool:
+        """Take in one batch, if it comes in time."""
+        if not (frames := await socket.batch(seconds)):
+            return False
+        size, limit, keep, news = 0, self._settings.max_frame_bytes, self._intake.frames.append, self._intake.news
+        for frame in map(self._zstd.unpack, frames) if self._zstd else frames:
             if len(frame) <= limit:
                 keep(frame)
             else:
@@ -122,17 +214,27 @@ class Feed:
                 await self.hand_over()
                 size = 0
         await self.hand_over()
+        self._heard_at, self._batches = monotonic(), self._batches + 1
+        self._bad_requests.clear()
+        show_lag(self._hosts.current, self._cursor.meter.lag_us)
+        if not self._silent or self._intake.news > news:  # a stalled host still replays what we have
+            self._tell("")
+        return True
 
-    def _unpacked(self, frames: list[bytes]) -> Iterable[bytes]:
-        return map(self._zstd.unpack, frames) if self._zstd else frames
+    async def _probe(self, cursor_us: int) -> Reading:
+        return await self._probes.read(self._hosts.current, cursor_us)
 
-    async def _first_unfiltered(self, cursor_us: int) -> int:
-        host = self._hosts.current
-        with suppress(Unavailable, ConnectionClosed, TimeoutError):
-            async with asyncio.timeout(3), subscribe(self._settings, host, cursor_us, filtered=False) as socket:
-                while True:
-                    for frame in self._unpacked(await socket.batch(3)):
-                        if first_us := validate([frame], now_us=now_us()).high_us:
-                            return first_us
-        log.warning("The host did not say how far back it reaches; assuming a day", host=host)
-        return now_us() - DAY
+    def _warn_if_lag_is_unknown(self) -> None:
+        if not self._cursor.relay_us:
+            log.warning("The last host's lag is not known; assuming the worst", lag_seconds=ASSUMED_LAG_US // SECOND)
+
+    def _blame_silence(self) -> None:
+        self._blame(f"sent nothing for {self._settings.idle_seconds:g} s")
+        self._silent = True
+
+    def _blame(self, what: object) -> None:
+        self._tell(f"Jetstream host {self._hosts.current} {what}")
+
+    def _tell(self, problem: str) -> None:
+        self._problem, self._silent = problem, bool(problem) and self._silent
+        self._report(problem)

@@ -23,6 +23,8 @@ class Connection(ClientConnection):
         super().__init__(*arguments, **options)
         self._wire = Wire(self.protocol.max_message_size or MAX_FRAME_BYTES)
         self._any, self._enough = asyncio.Event(), asyncio.Event()
+        self.sent_hello = False
+        """The filter went in a message, so a refusal of it comes as a close code."""
 
     async def batch(self, idle_seconds: float) -> list[bytes]:
         """Wait for a message, then for the rest of its batch. Empty if none came."""

@@ -17,7 +17,8 @@ def validate(frames: Iterable[bytes], *, now_us: int, cursor_us: int = 0) -> Bat
         try:
             event = loads(raw)
             time_us = event["time_us"]
-            valid = type(time_us) is int and type(event["did"]) is str and type(event["kind"]) is str
+            kind = event["kind"]
+            valid = type(time_us) is int and type(event["did"]) is str and type(kind) is str
         except (orjson.JSONDecodeError, KeyError, TypeError):
             valid = False
         if not valid or not EARLIEST_US <= time_us < LATEST_US:
@@ -25,6 +26,8 @@ def validate(frames: Iterable[bytes], *, now_us: int, cursor_us: int = 0) -> Bat
         elif time_us >= cursor_us:
             keep(raw)
             keep_time(time_us if time_us <= credible_us else 0)
+            if kind != "commit":
+                batch.other_kinds.append(kind)
     return batch
 
 

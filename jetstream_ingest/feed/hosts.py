@@ -1,9 +1,11 @@
 """Which host to try next, and when. No I/O and no clock."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from jetstream_ingest.clock import SECOND
 from jetstream_ingest.retry import backoff
 
+FAR_BEHIND_US = 300 * SECOND
 _TRIES_PER_HOST = 2
 
 
@@ -13,6 +15,24 @@ class Hosts:
         self._urls = urls
         self._failures = self._failures_here = 0
         self._not_before: dict[str, float] = {}
+        self._stay_until = 0.0
+
+    def willing(self, now: float) -> list[str]:
+        """The hosts that have not told us to wait."""
+        return [url for url in self._urls if self._not_before.get(url, now) <= now]
+
+    def far_ahead(self, relay_us: Mapping[str, int], now: float, *, stay_seconds: float) -> str | None:
+        """A host to leave the current one for, given how far each has come, or 0. Seldom, since a move rewinds."""
+        if not (here_us := relay_us.get(self.current)) or now < self._stay_until:
+            return None
+        best_us = max(relay_us.values())
+        if best_us - here_us <= FAR_BEHIND_US:
+            return None
+        self._stay_until = now + stay_seconds
+        return next(url for url in self._urls if relay_us.get(url, 0) >= best_us - FAR_BEHIND_US // 10)
+
+    def move_to(self, url: str) -> None:
+        self.current, self._failures, self._failures_here = url, 0, 0
 
     def turned_away(self, until: float) -> None:
         """The current host has said no, so a second try there is no use."""

@@ -4,17 +4,20 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
 from pathlib import Path
+from ssl import SSLError
 from time import time
 from urllib.parse import urlencode
 
 import orjson
 import zstandard
 from websockets.asyncio.client import connect
-from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.exceptions import ConnectionClosed, InvalidProxyStatus, InvalidStatus, ProxyError, WebSocketException
+from websockets.frames import CloseCode
 
 from jetstream_ingest import __version__
 from jetstream_ingest.errors import ConfigError, Unavailable, printable
 from jetstream_ingest.feed.connection import Connection
+from jetstream_ingest.feed.proxy import Proxy, proxy_for
 from jetstream_ingest.settings import Settings
 
 _MAX_QUERY_CHARS = 2000  # proxies in front of the hosts answer 414 to long URLs
@@ -22,13 +25,15 @@ _MAX_RETRY_AFTER = 600.0
 
 
 class Refused(Unavailable):
-    """The host answered the upgrade with an HTTP error."""
+    """The host answered the upgrade with an HTTP error, or our filter with a close code."""
 
-    def __init__(self, error: InvalidStatus) -> None:
-        self.status = error.response.status_code
-        self.retry_after = _retry_after(error.response.headers.get_all("Retry-After"))
-        words = printable(bytes(error.response.body[:300]).decode(errors="replace").strip())
-        super().__init__(f"refused the subscription ({self.status}): {words}")
+    def __init__(self, code: int, words: str, retry_after: float = 0) -> None:
+        self.bad_request, self.retry_after = code in (400, CloseCode.POLICY_VIOLATION), retry_after
+        super().__init__(f"refused the subscription ({code:d}): {printable(words.strip())}")
+
+
+class ProxyFailed(Unavailable):
+    """The fault is the proxy's, and no host was asked."""
 
 
 def _retry_after(values: Sequence[str]) -> float:
@@ -53,9 +58,11 @@ async def subscribe(
     if settings.zstd_dictionary:
         query["compress"] = "true"
     url = f"{host.rstrip('/').removesuffix('/subscribe')}/subscribe?{urlencode(query, doseq=True)}".removesuffix("?")
+    proxy = proxy_for(host)
     try:
         socket = await connect(
             url,
+            proxy=proxy.url if proxy else None,
             compression="deflate" if deflate else None,
             create_connection=Connection,
             max_size=settings.max_frame_bytes,
@@ -63,18 +70,42 @@ async def subscribe(
             user_agent_header=f"jetstream-ingest/{__version__}",
         )
     except InvalidStatus as error:
-        raise Refused(error) from None
+        words = bytes(error.response.body[:300]).decode(errors="replace")
+        retry_after = _retry_after(error.response.headers.get_all("Retry-After"))
+        raise Refused(error.response.status_code, words, retry_after) from None
     except (OSError, EOFError, ValueError, WebSocketException) as error:
-        raise Unavailable(f"cannot be reached ({printable(str(error)) or type(error).__name__})") from None
+        raise _unreachable(error, proxy) from None
     assert isinstance(socket, Connection)
     try:
         if by_message:
-            with suppress(ConnectionClosed):  # the first read will say so
-                await socket.send(orjson.dumps({"type": "options_update", "payload": options}), text=True)
+            socket.sent_hello = True
+            await set_filter(socket, settings.collections, settings.dids)
         yield socket
     finally:
         # A closing handshake would have to wait behind all the frames still in flight.
         socket.transport.abort()
+
+
+async def set_filter(socket: Connection, collections: Sequence[str], dids: Sequence[str]) -> None:
+    """Replaces the filter from wherever the host has read to. Empty lists let everything through."""
+    options = {"wantedCollections": collections, "wantedDids": dids}
+    with suppress(ConnectionClosed):  # the next read will say so
+        await socket.send(orjson.dumps({"type": "options_update", "payload": options}), text=True)
+
+
+def _unreachable(error: Exception, proxy: Proxy | None) -> Unavailable:
+    why = printable(str(error)) or type(error).__name__
+    if not proxy:
+        return Unavailable(f"cannot be reached ({why})")
+    # A timeout, a reset, a failed TLS handshake or a 5xx may come from either side of the proxy.
+    if isinstance(error, InvalidProxyStatus):
+        proxys_own = error.response.status_code < 500
+    else:
+        unclear = isinstance(error, TimeoutError | ConnectionResetError | SSLError)
+        proxys_own = isinstance(error, OSError | ProxyError) and not unclear
+    if proxys_own:
+        return ProxyFailed(f"The proxy {proxy.address} failed ({why}). Check it, and HTTPS_PROXY and NO_PROXY")
+    return Unavailable(f"cannot be reached through the proxy {proxy.address} ({why})")
 
 
 class Zstd:
@@ -89,8 +120,11 @@ class Zstd:
         """The frame's text, cut soon after the limit. What is not zstd stays as it is, for validation to judge."""
         text = bytearray()
         try:
-            if zstandard.get_frame_parameters(frame).dict_id not in (0, self._dictionary.dict_id()):
-                raise ConfigError("zstd_dictionary: the host uses another dictionary. Get its current one, or unset it")
+            if (wanted := zstandard.get_frame_parameters(frame).dict_id) not in (0, self._dictionary.dict_id()):
+                raise ConfigError(
+                    f"zstd_dictionary: the host uses another dictionary, with id {wanted}. Take legacy_subscribe.zdict "
+                    "from Jetstream's repository, not the one that getZstdDictionary serves, or unset the setting"
+                )
             for piece in self._decompressor.read_to_iter(frame):
                 text += piece
                 if len(text) > self._limit:

@@ -28,8 +28,11 @@ class Position(NamedTuple):
 
 async def load(warehouse: ClickHouse) -> Position:
     saved = await POSITION.load(warehouse)
-    bookmark = Bookmark(*(saved.get(key, 0) for key in Bookmark._fields))
-    return Position(saved.get("chunk", 0), saved.get("rejected", 0), saved.get("time_us", 0), bookmark)
+    chunk, rejected, time_us = (saved.get(key, 0) for key in ("chunk", "rejected", "time_us"))
+    bookmark = Bookmark(**{key: saved[key] for key in Bookmark._fields if key in saved})
+    if max(chunk, rejected) > time_us:  # the lag that goes with a chunk's name is in the archive
+        bookmark = Bookmark(bookmark.start_us, bookmark.quiet_us)
+    return Position(chunk, rejected, time_us, bookmark)
 
 
 async def save(warehouse: ClickHouse, **fields: int) -> None:

@@ -107,14 +107,16 @@ def test_a_listing_of_many_pages_misses_nothing(archive, monkeypatch):
 
 
 def test_bookmark_and_gaps_outlive_the_process(archive):
-    assert archive.bookmark() == (0, 0)
-    archive.save_bookmark(Bookmark(T0, T0 + 1))
+    assert archive.bookmark() == Bookmark()
+    archive.save_bookmark(Bookmark(T0, T0 + 1, 7, T0 - 7))
     for _ in range(2):
         archive.save_gap(Gap(T0, T0 + 9, "retention"))
     again = Archive(archive.location)
-    assert (again.bookmark(), again.gaps()) == ((T0, T0 + 1), [(T0, T0 + 9, "retention")])
+    assert (again.bookmark(), again.gaps()) == ((T0, T0 + 1, 7, T0 - 7), [(T0, T0 + 9, "retention")])
+    archive.store.replace("state/bookmark.json", b'{"start_us":1,"quiet_us":2}')  # from before lag was kept
+    assert again.bookmark() == (1, 2, -1, 0)
     archive.store.replace("state/bookmark.json", b"{cut")
-    assert again.bookmark() == (0, 0)
+    assert again.bookmark() == Bookmark()
 
 
 def test_a_lease_has_one_holder_until_it_is_released(archive):

@@ -34,6 +34,8 @@ def test_flags_outrank_variables_which_outrank_the_file(tmp_path, monkeypatch):
         ("since = 'yesterday'", "since"),
         ("jetstream = 'https://example.com'", "ws://"),
         ("collections = ['app.bsky.fe*']", "collections"),
+        ("collections = ['app.bsky']", "a prefix such as app.bsky.*"),
+        ("collections = ['app.bsky.feed_post']", "collections"),
         (f"collections = {[f'a.b.c{n}' for n in range(101)]}", "at most 100"),
         ("dids = ['ann.test']", "handles do not work"),
         ("archive = 's3://bucket'", "archive"),
@@ -70,6 +72,27 @@ def test_an_unknown_variable_is_refused_but_not_those_that_kubernetes_injects(mo
 def test_a_flag_that_would_do_nothing_is_refused():
     assert "--since is for `run`" in cli("dlq", "redrive", "--reason", "future", "--since", "1h", expect=2).err
     assert "dids: the flag is empty" in cli("config", "--dids", "", expect=78).err
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        ("app.bsky.feed.posts", "app.bsky.feed.post"),
+        ("app.bsky.feed.Like", "app.bsky.feed.like"),
+        ("app.bksy.graph.follow", "app.bsky.graph.follow"),
+        ("app.bsky.feed", "app.bsky.feed.*"),
+        ("app.bsky.feeds.*", "app.bsky.feed.*"),
+    ],
+)
+def test_a_near_miss_of_a_collection_is_a_warning_and_no_error(name, meant):
+    result = cli("config", "--collections", name)
+    assert tomllib.loads(result.out)["collections"] == [name]
+    assert f'"closest": "{meant}"' in result.err
+
+
+def test_sound_collections_and_those_of_other_apps_get_no_warning():
+    names = "app.bsky.feed.post app.bsky.* app.* app.bsky.graph.* com.whtwnd.blog.entry sh.tangled.graph.follow"
+    assert cli("config", "--collections", names).err == ""
 
 
 def test_secrets_are_not_printed(monkeypatch):

@@ -9,31 +9,20 @@ from email.utils import formatdate
 
 import pytest
 import zstandard
-from structlog.testing import capture_logs
 from websockets.frames import Frame, Opcode
 
 from jetstream_ingest.batch import Bookmark
 from jetstream_ingest.errors import ConfigError
 from tests.support.model import commit
-from tests.support.scripted_feed import Host, Reader, Refusal, history, send, visit_of
+from tests.support.scripted_feed import Host, Reader, Refusal, faithful, history, send, visit_of
+
+pytestmark = pytest.mark.usefixtures("warnings")
 
 S = 10**6
 HOUR = 3600 * S
 T = 1_750_000_000 * S
 ME = "did:plc:me"
 LIMIT = 4096
-
-
-@pytest.fixture(autouse=True)
-def warnings(monkeypatch):
-    """Shortens the waits between connections, and gives the warnings logged so far."""
-    monkeypatch.setattr("jetstream_ingest.feed.hosts.backoff", lambda failures, cap: 0.01)
-    with capture_logs() as logs:
-        yield lambda: "\n".join(
-            f"{entry['event']} {entry.get('problem')} in {entry.get('retry_seconds')} s"
-            for entry in logs
-            if entry["log_level"] == "warning"
-        )
 
 
 def now():
@@ -58,16 +47,42 @@ async def test_any_close_reconnects_five_seconds_before_the_current_position(end
         await reader.until_it_has(c)
     assert host.cursors == [0, T - 5 * S, T + 55 * S]
     assert reader.frames == [a, b, c]
-    assert reader.bookmarks == [(T, 0)]
+    assert reader.bookmarks == [Bookmark(T)]
     assert not reader.problem
 
 
 async def test_a_live_start_that_got_nothing_resumes_from_when_it_began():
-    async with Host(send(then="cut"), send()) as host:
+    async with Host(send(then="cut"), Refusal(503), send()) as host:
         before = now()
-        await Reader(host).until(lambda: len(host.visits) == 2)
-    assert host.cursors[0] == 0
-    assert before <= host.cursors[1] + 5 * S <= now()
+        await Reader(host).until(lambda: len(host.visits) == 3)
+    assert host.cursors[:2] == [0, 0], "the second asks for the host's clock"
+    assert before <= host.cursors[2] + 120 * S <= now()
+
+
+@pytest.mark.parametrize("ahead", [25, 3600])
+async def test_a_clock_ahead_of_the_hosts_loses_nothing_after_an_empty_first_connection(ahead):
+    frames = at(*range(20), start=now() - ahead * S)
+    async with Host(send(then="cut"), faithful(frames, live=5)) as host:
+        reader = Reader(host)
+        await reader.until_it_has(frames[-1])
+    assert (reader.frames, reader.gaps) == (frames, [])
+    assert reader.bookmarks[0].start_us == json.loads(frames[0])["time_us"]
+
+
+async def test_a_since_that_our_clock_puts_in_the_hosts_future_discards_nothing_then_or_later():
+    frames = at(*range(10), start=now() - 60 * S)
+    async with Host(send(*frames[:3], then="cut"), history(frames)) as host:
+        reader = Reader(host, since="1s")
+        await reader.until_it_has(frames[-1])
+    assert set(reader.frames) == set(frames)
+
+
+async def test_an_oversize_frame_is_reported_although_our_clock_is_behind():
+    start = now() + HOUR
+    async with Host(send(sized(2 * LIMIT, start), *at(1, start=start))) as host:
+        reader = Reader(host, position=start, max_frame_bytes=LIMIT)
+        await reader.until(lambda: reader.frames)
+    assert [gap.reason for gap in reader.gaps] == ["oversize"]
 
 
 async def test_since_counts_only_while_there_is_no_position():
@@ -78,14 +93,13 @@ async def test_since_counts_only_while_there_is_no_position():
     assert host.cursors == [T, T + HOUR - 5 * S, T + 55 * S]
 
 
-async def test_a_change_of_host_goes_back_two_minutes():
-    a, b = at(0, 600)
-    (only_on_second,) = at(500)
-    async with Host(send(a, b, then="cut"), Refusal(503)) as first, Host(history([only_on_second])) as second:
-        reader = Reader(first, second, position=T)
+async def test_a_change_of_host_goes_back_two_minutes_from_the_median_of_the_last_commits():
+    frames, (only_on_second,) = at(0, *range(586, 601)), at(500)
+    async with Host(send(*frames, then="cut"), Refusal(503)) as first, Host(history([only_on_second])) as second:
+        reader = Reader(first, second, position=T, bookmark=Bookmark(T, lag_us=0))
         await reader.until_it_has(only_on_second)
     assert first.cursors == [T - 120 * S, T + 595 * S, T + 595 * S]
-    assert second.cursors == [T + 480 * S]
+    assert second.cursors == [T + 473 * S]
     assert reader.gaps == []
 
 
@@ -125,6 +139,27 @@ async def test_a_400_from_one_host_is_reported_and_the_next_is_used(warnings):
     async with Host(Refusal(400, "no such option")) as first, Host(send(*at(0))) as second:
         await Reader(first, second).until_it_has(*at(0))
     assert "no such option" in warnings()
+
+
+MANY = [f"did:plc:{n:024d}" for n in range(100)]
+
+
+async def refuse_the_hello(socket):
+    await socket.recv()
+    await socket.close(1008, "invalid DID")
+
+
+async def test_close_code_1008_for_our_filter_is_a_refusal_like_a_400():
+    async with Host(refuse_the_hello) as first, Host(refuse_the_hello) as second:
+        with pytest.raises(ConfigError, match=re.escape("(1008): invalid DID")):
+            await Reader(first, second, position=T, dids=MANY).until(lambda: False)
+    assert len(first.visits) == len(second.visits) == 1
+
+
+async def test_close_code_1008_after_events_is_only_a_close():
+    a, b = at(0, 1, did=MANY[0])
+    async with Host(send(a, then=1008), send(b)) as host:
+        await Reader(host, dids=MANY).until_it_has(b)
 
 
 @pytest.mark.parametrize("refusal", [Refusal(503, "warming up"), Refusal(429), Refusal(429, "", "soon")])
@@ -299,7 +334,7 @@ async def test_the_wrong_zstd_dictionary_is_a_configuration_error_and_makes_no_d
     dictionary(tmp_path / "ours", 7)
     async with Host(history(at(0), dictionary(tmp_path / "theirs", 8))) as host:
         reader = Reader(host, zstd_dictionary=tmp_path / "ours")
-        with pytest.raises(ConfigError, match="another dictionary"):
+        with pytest.raises(ConfigError, match=r"another dictionary, with id 8\. Take legacy_subscribe\.zdict"):
             await reader.until(lambda: False)
     await reader.feed.hand_over()
     assert reader.offers == 0
@@ -323,14 +358,18 @@ async def test_a_long_wait_for_a_filtered_event_is_no_gap():
 
 
 async def test_a_quiet_filter_is_no_gap_even_once_the_host_has_dropped_our_last_event():
-    others = at(-1, 3600)
-    async with Host(history(others)) as host:
-        reader = Reader(host, position=T, dids=[ME], idle_seconds=0.1)
-        await reader.until(lambda: len(reader.bookmarks) >= 2)
-        assert (reader.gaps, reader.problem) == ([], "")
+    others = at(-1, *range(9000, 9500))
+    async with Host(faithful(others, pause=0.005)) as host:
+        reader = Reader(host, position=T, dids=[ME], idle_seconds=0.3)
+        await reader.until(lambda: any(mark.quiet_us for mark in reader.bookmarks))
+        assert (reader.gaps, reader.problem, reader.frames) == ([], "", [])
 
         quiet_us = reader.bookmarks[-1].quiet_us
-        others[:] = [commit(1, quiet_us - HOUR), mine := commit(2, quiet_us + 20 * S, did=ME)]
+        others[:] = [
+            commit(1, quiet_us - HOUR),
+            commit(3, quiet_us - 9 * S),
+            mine := commit(2, quiet_us + 20 * S, did=ME),
+        ]
         restarted = Reader(host, position=T, bookmark=reader.bookmarks[-1], dids=[ME])
         await restarted.until_it_has(mine)
         forgetful = Reader(host, position=T, dids=[ME])
@@ -351,7 +390,9 @@ async def test_a_quiet_filter_on_a_host_with_few_events_is_no_gap():
 async def test_a_real_gap_under_a_filter_is_reported_once_up_to_the_hosts_oldest_event(mine):
     async with Host(history(at(7200) + mine)) as host:
         reader = Reader(host, position=T, dids=[ME], idle_seconds=0.1)
-        await reader.until(lambda: len(reader.bookmarks) >= 3)
+        await reader.until(
+            lambda: sum("wantedDids" in visit.query for visit in host.visits) >= 3 or len(host.visits) > 4
+        )
     assert reader.gaps == [(T, T + 7200 * S, "retention")]
 
 
@@ -382,7 +423,7 @@ async def test_cancelling_a_stalled_read_loses_nothing(then):
             assert reader.frames == frames[: max(1, len(reader.frames))]
         await reader.until_it_has(frames[-1])
     assert set(reader.frames) == set(frames)
-    assert (reader.bookmarks, reader.gaps) == ([(T, 0)], [])
+    assert ({mark.start_us for mark in reader.bookmarks}, reader.gaps) == ({T}, [])
 
 
 async def test_cancelling_at_any_moment_loses_nothing():

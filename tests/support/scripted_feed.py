@@ -63,6 +63,37 @@ def history(frames, pack=None):
     return step
 
 
+def faithful(frames, *, pause=0, live=30, updates=True):
+    """A step that does as a real host does: it follows the list as that grows, and filters after reading.
+
+    `pause` is the time it takes to read one frame under a filter. With no cursor it starts `live` frames from the end.
+    """
+
+    async def step(socket):
+        visit = visit_of(socket)
+        wanted = {key: visit.query.get(key) for key in ("wantedDids", "wantedCollections")}
+
+        async def listen():
+            with suppress(ConnectionClosed):
+                async for text in socket:
+                    wanted.update(json.loads(text)["payload"] if updates else {})
+
+        listening, at = asyncio.create_task(listen()), 0 if visit.cursor else max(0, len(frames) - live)
+        while not listening.done():
+            if at == len(frames):
+                await asyncio.sleep(0.005)
+                continue
+            frame, at = frames[at], at + 1
+            event = json.loads(frame)
+            if event["time_us"] >= visit.cursor:
+                await asyncio.sleep(pause if any(wanted.values()) else pause / 5)
+                has = {"wantedDids": event["did"], "wantedCollections": event.get("commit", {}).get("collection")}
+                if all(not names or has[key] in (None, *names) for key, names in wanted.items()):
+                    await socket.send(frame, text=True)
+
+    return step
+
+
 class Host:
     """Gives each connection the next step, and the last step to all that follow. Sockets stay open after a step."""
 
@@ -105,13 +136,14 @@ class Reader:
 
     def __init__(self, *hosts, position=0, bookmark=None, **settings):
         self.frames, self.invalid, self.gaps, self.bookmarks, self.problem = [], [], [], [], ""
-        self.accepting, self.offers = asyncio.Event(), 0
+        self.accepting, self.offers, self.problems = asyncio.Event(), 0, []
         self.accepting.set()
         settings = Settings(jetstream=[host.url for host in hosts], **settings)
         self.feed = Feed(settings, position, bookmark or Bookmark(), self._take, self._report)
 
     def _report(self, problem):
         self.problem = problem
+        self.problems.append(problem)
 
     async def _take(self, item):
         self.offers += 1

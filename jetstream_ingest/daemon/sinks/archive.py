@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
+from time import monotonic
 from typing import TypeVar
 
 from jetstream_ingest import metrics
@@ -15,11 +16,13 @@ from jetstream_ingest.clock import now_us
 from jetstream_ingest.daemon.channel import Live, Message, Stored
 from jetstream_ingest.daemon.health import Stage
 from jetstream_ingest.daemon.sinks.base import Store
+from jetstream_ingest.feed.resume import FAILOVER_REWIND_US
 from jetstream_ingest.logs import log
 from jetstream_ingest.retry import Retry
 from jetstream_ingest.settings import Settings
 
 _T = TypeVar("_T")
+_REWRITE_SECONDS = 1  # GCS takes one write a second to an object
 
 
 @dataclass
@@ -62,7 +65,7 @@ class ArchiveSink:
             if_empty,
         )
         self._position_us = self._start_us = 0
-        self._open = _Chunk(0)
+        self._open, self._bookmark_due = _Chunk(0), 0.0
 
     @property
     def full(self) -> bool:
@@ -75,7 +78,7 @@ class ArchiveSink:
             self._send(Stored(-1, 0, self._position_us, self._position_us))
         elif not bookmark.start_us and (bookmark := await self._if_empty()).start_us:
             await self.save(bookmark)
-        self._start_us = bookmark.start_us or now_us()
+        self._start_us = bookmark.start_us or now_us() - FAILOVER_REWIND_US  # our clock may be ahead of the host's
         return self._position_us, bookmark
 
     async def add(self, batch: Batch) -> Batch:
@@ -100,9 +103,14 @@ class ArchiveSink:
         if isinstance(item, Gap):
             await self._call("archive", partial(self._archive.save_gap, item))
         else:
-            await self._call("archive", partial(self._archive.save_bookmark, item))
-            self._start_us = item.start_us
+            await asyncio.sleep(max(0, self._bookmark_due - monotonic()))
+            await self._call("archive", partial(self._save_bookmark, item))
+            self._start_us, self._bookmark_due = item.start_us or self._start_us, monotonic() + _REWRITE_SECONDS
         self._send(item)
+
+    def _save_bookmark(self, bookmark: Bookmark) -> None:
+        self._lease.confirm()  # a stale leader's lag would not fit the new one's position
+        self._archive.save_bookmark(bookmark)
 
     async def _store(self, chunk: _Chunk) -> int:
         time_us, frames = await self._upload(chunk), chunk.frames.rows + chunk.rejected.rows

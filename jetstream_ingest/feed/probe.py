@@ -1,0 +1,68 @@
+"""Short connections with no filter, which show what a host has and how far behind it is."""
+
+import asyncio
+import math
+from contextlib import suppress
+from time import monotonic
+
+from websockets.exceptions import ConnectionClosed
+
+from jetstream_ingest import metrics
+from jetstream_ingest.batch import Batch
+from jetstream_ingest.clock import SECOND, now_us
+from jetstream_ingest.errors import IngestError
+from jetstream_ingest.feed.frames import validate
+from jetstream_ingest.feed.hosts import FAR_BEHIND_US, Hosts
+from jetstream_ingest.feed.lag import Reading, measure
+from jetstream_ingest.feed.resume import Cursor
+from jetstream_ingest.feed.subscription import Zstd, subscribe
+from jetstream_ingest.settings import Settings
+
+_PROBE_SECONDS, _PAUSE_SECONDS = 3, 0.3
+_MOST_BYTES = 4 << 20
+_ROUNDS = 10  # of `idle_seconds`: between surveys while all is well, and between two moves for lag
+
+
+class Probes:
+    def __init__(self, settings: Settings, zstd: Zstd | None) -> None:
+        self._settings, self._zstd = settings, zstd
+
+    async def read(self, host: str, cursor_us: int = 0) -> Reading:
+        """The host's first events from a cursor on, or its live ones."""
+        events, reading = Batch(), Reading()
+        with suppress(IngestError, ConnectionClosed, TimeoutError):
+            async with (
+                asyncio.timeout(_PROBE_SECONDS),
+                subscribe(self._settings, host, cursor_us, filtered=False) as socket,
+            ):
+                while frames := await socket.batch(_PAUSE_SECONDS if reading.first_us else _PROBE_SECONDS):
+                    for frame in map(self._zstd.unpack, frames) if self._zstd else frames:
+                        events.extend(validate([frame], now_us=now_us()))
+                        if len(events) > 200 or events.size > _MOST_BYTES:
+                            return measure(events)
+                    if (reading := measure(events)).complete:
+                        break
+        return reading
+
+    async def find_better(self, hosts: Hosts, cursor: Cursor) -> str:
+        """Survey the hosts now and then, until one is far ahead of the current one.
+
+        Their live ends are compared, so neither our own replay nor a relay that is late for all of them counts.
+        """
+        seconds, urls = self._settings.idle_seconds, self._settings.jetstream
+        turn, better = 0, None
+        while not better:
+            await asyncio.sleep(seconds)
+            turn += 1
+            if len(urls) > 1 and (turn % _ROUNDS == 0 or (cursor.meter.lag_us or 0) > FAR_BEHIND_US):
+                willing = hosts.willing(monotonic())
+                heads = dict(zip(willing, await asyncio.gather(*map(self.read, willing)), strict=True))
+                for url in urls:
+                    show_lag(url, heads.get(url, Reading()).lag_us)
+                relay_times = {url: head.relay_us for url, head in heads.items()}
+                better = hosts.far_ahead(relay_times, monotonic(), stay_seconds=_ROUNDS * seconds)
+        return better
+
+
+def show_lag(host: str, lag_us: int | None) -> None:
+    metrics.host_lag.labels(host).set(math.nan if lag_us is None else lag_us / SECOND)
