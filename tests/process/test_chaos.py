@@ -27,6 +27,7 @@ from tests.support.proxy import BRONZE_INSERT, Proxy, clickhouse_error
 
 KILLS = int(os.environ.get("CHAOS_KILLS", 12))
 SEED = int(os.environ.get("CHAOS_SEED", 1))
+LAG_US = 25 * 60 * 10**6
 STATEMENTS = {
     "bronze insert": BRONZE_INSERT,
     "saving state": b"INTO+etl_state",
@@ -56,11 +57,18 @@ while line := sys.stdin.readline():
 
 
 def traffic():
-    """Ten frames a second, with stamps that are shared and up to two seconds out of order."""
+    """Two frames a second, with stamps that are shared and up to two seconds out of order."""
     rng = Random(SEED)
-    for time_us, frame in generate(seed=SEED, start_us=model.T0, rate=10):
+    for time_us, frame in generate(seed=SEED, start_us=model.T0, rate=2):
         stamp = time_us // 500_000 * 500_000 + rng.randrange(5) * 500_000
         yield re.sub(rb'"time_us":\d+', b'"time_us":%d' % stamp, frame, count=1)
+
+
+def late(frame):
+    """As the host that lags stamps it."""
+    if not (event := model.fate(frame).event):
+        return frame
+    return re.sub(rb'("time_us": ?)\d+', rb"\g<1>%d" % (event["time_us"] + LAG_US), frame, count=1)
 
 
 class Chaos:
@@ -73,10 +81,11 @@ class Chaos:
         self.clickhouse = stack.enter_context(Proxy(self.folder))
         self.gcs = stack.enter_context(GcsServer())
         self.shelf = Shelf(self.gcs)
-        self.feed = stack.enter_context(FeedServer())
-        self.feed.rate = 200
+        self.hosts = self.current, self.lagging = [stack.enter_context(FeedServer()) for _ in range(2)]
+        self.current.rate = self.lagging.rate = 200
+        self.first, self.second = self.hosts
         self.statements = cycle(self.rng.sample(list(STATEMENTS), len(STATEMENTS)))
-        flags = [*self.feed.flags, *self.shelf.flags, "--clickhouse", self.clickhouse.url, "--listen", "127.0.0.1:0"]
+        flags = [*self.shelf.flags, "--clickhouse", self.clickhouse.url, "--listen", "127.0.0.1:0"]
         flags += ["--chunk-events", "300", "--chunk-seconds", "1", "--lease-seconds", "4"]
         flags += ["--flush-seconds", "0.5", "--marts-seconds", "3", "--live-seconds", "1"]
         self.launcher = stack.enter_context(
@@ -95,11 +104,16 @@ class Chaos:
         self.launcher.stdin.flush()
         return int(self.launcher.stdout.readline())
 
-    def start(self, flags=b""):
+    def start(self, flags=""):
         # Mostly, spare the wait for a dead leader's lease to run out.
         if self.rng.random() < 0.97:
             self.gcs.answer("DELETE", "/storage/v1/b/bucket/o/p%2Fstate%2Flease", {}, b"")
-        self.pid = self._ask(flags)
+        self.pid = self._ask(" ".join([*self.first.flags, *self.second.flags, flags]).encode())
+
+    def publish(self, frames):
+        frames = list(frames)
+        self.current.add(frames)
+        self.lagging.add(map(late, frames))
 
     def end(self, number):
         os.kill(self.pid, number)
@@ -111,7 +125,8 @@ class Chaos:
         before = count() if before is None else before
 
         def risen():
-            self.feed.add(islice(self.traffic, max(0, self.feed.served + 600 - len(self.feed.frames))))
+            served = self.current.served = self.lagging.served = max(host.served for host in self.hosts)
+            self.publish(islice(self.traffic, max(0, served + 600 - len(self.current.frames))))
             return count() > before
 
         wait_for(risen, what, pause=pause)
@@ -124,8 +139,38 @@ class Chaos:
 
     def cut_feed(self):
         self.next_chunk()
-        self.until(lambda: self.feed.proxy.cut() or self.feed.proxy.fired["cut"], "a connection to cut")
+        self.until(lambda: self.first.proxy.cut() or self.first.proxy.fired["cut"], "a connection to cut")
         self.next_chunk()
+
+    def store_news_of(self, host):
+        """Wait for a chunk with an event that is new, as this host stamps it."""
+        known, read = len(self.current.frames), set(self.shelf.files())
+
+        def stored():
+            news = {frame for frame in host.frames[known:] if model.fate(frame).event}
+            files = {name: data for name, data in self.shelf.files().items() if name not in read}
+            read.update(files)
+            return any(news.intersection(model.read_chunk(data)) for data in files.values())
+
+        self.until(stored, "new events from that host", before=0)
+
+    def fail_over(self):
+        self.store_news_of(self.first)
+        self.first.proxy.refuse()
+        self.strike(self.first.proxy, "refuse")
+        self.store_news_of(self.second)
+
+    def leave_lagging_host(self):
+        self.fail_over()
+
+    def leave_current_host(self):
+        self.fail_over()
+
+    def die_on_lagging_host(self):
+        self.store_news_of(self.first)
+
+    def die_on_current_host(self):
+        self.store_news_of(self.first)
 
     def bucket_outage(self):
         self.gcs.fail(self.rng.choice((503, 403)), match=self.rng.choice(("", ".csv.gz")))
@@ -176,6 +221,10 @@ class Chaos:
         time.sleep(self.rng.uniform(0, 1))
 
     def round(self, fault):
+        """Starts take turns on the hosts, unless the fault names one."""
+        self.first, self.second = self.second, self.first
+        if (named := re.search("lagging|current", fault.__name__)) and self.first is not getattr(self, named[0]):
+            self.first, self.second = self.second, self.first
         self.start()
         fault()
         if self.rng.random() < 0.3:
@@ -189,6 +238,7 @@ class Chaos:
     def heal(self):
         self.gcs.heal()
         self.clickhouse.heal()
+        self.first.proxy.heal()
 
 
 @pytest.fixture
@@ -201,17 +251,19 @@ def chaos(tmp_path):
 def test_nothing_is_lost_or_doubled_through_kills_and_outages(chaos, monkeypatch):
     faults = [chaos.cut_feed, chaos.bucket_outage, chaos.lost_reply, chaos.upload_outlives_daemon, chaos.any_moment]
     faults += [chaos.clickhouse_outage, chaos.failing_inserts, chaos.mid_statement, chaos.engine_kill]
+    faults += [chaos.leave_lagging_host, chaos.leave_current_host]
     plan = faults + [chaos.mid_statement] * (len(STATEMENTS) - 2)
-    plan += chaos.rng.choices(faults, (2, 2, 2, 2, 6, 2, 2, 10, 1), k=max(0, KILLS - len(plan)))
+    plan += chaos.rng.choices(faults, (2, 2, 2, 2, 6, 2, 2, 10, 1, 2, 2), k=max(0, KILLS - len(plan)))
     chaos.rng.shuffle(plan)
+    plan += [chaos.die_on_lagging_host, chaos.die_on_current_host, chaos.die_on_lagging_host]
     for kill, fault in enumerate(plan, 1):
         chaos.round(fault)
         print(f"kill {kill} of {len(plan)}: {fault.__name__}", flush=True)
 
-    db, shelf, feed = chaos.db, chaos.shelf, chaos.feed
-    feed.rate = None
-    feed.add([last := model.commit(0, model.T0 + len(feed.frames) * 10**5 + 3 * 10**6)])
-    chaos.start(b"--build-marts false --flush-seconds 60")  # so that the backlog has the engine to itself
+    db, shelf, feed = chaos.db, chaos.shelf, chaos.current
+    feed.rate, chaos.first, chaos.second = None, chaos.current, chaos.lagging
+    chaos.publish([last := model.commit(0, model.T0 + len(feed.frames) * 500_000 + 3 * 10**6)])
+    chaos.start("--build-marts false --flush-seconds 60")  # so that the backlog has the engine to itself
     wait_for(lambda: last in model.read_chunk([*shelf.files().values()][-1]), "the last frame")
     position = "SELECT max(value) FROM etl_state FINAL WHERE job = 'position' AND key = 'chunk'"
     wait_for(lambda: f"{db.value(position)}.csv.gz" == max(shelf.files()), "the warehouse", seconds=90 + 6 * KILLS)
@@ -220,11 +272,15 @@ def test_nothing_is_lost_or_doubled_through_kills_and_outages(chaos, monkeypatch
 
     assert all(chaos.fired[name] for name in STATEMENTS)
     archived = {*shelf.frames(), *shelf.frames("rejected/")}
-    assert (len(set(feed.frames) - archived), len(archived - set(feed.frames))) == (0, 0), "missing, and never sent"
+    offered = {*feed.frames, *chaos.lagging.frames}
+    missing = {model.fate(frame).key for frame in offered} - {model.fate(frame).key for frame in archived}
+    assert (len(missing), len(archived - offered)) == (0, 0), "missing, and never sent"
+    assert all(archived - set(host.frames) and host.proxy.fired["refuse"] for host in chaos.hosts)
+    frames = list(dict.fromkeys(shelf.frames() + shelf.frames("rejected/")))  # an event's fate depends on its stamp
     assert shelf.in_order()
     db.cli("flush")
-    db.assert_holds(feed.frames)
+    db.assert_holds(frames)
     assert db.count("feed_gaps") == 0
-    assert_marts_match(db, feed.frames)
+    assert_marts_match(db, frames)
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", chaos.gcs.url)
     db.cli("audit", *shelf.flags)

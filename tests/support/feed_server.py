@@ -19,7 +19,7 @@ class FeedServer:
     def __init__(self, frames=()):
         self.frames, self._times = [], []
         self.rate = None
-        """Frames a second on each new connection; None is as fast as they are read."""
+        """New frames a second; None is as fast as they are read, which those served before always are."""
         self.served = 0
         """No connection has gone past this many frames."""
         self.add(frames)
@@ -77,8 +77,8 @@ class _Stream:
         server = self._server
         if self._at >= len(self._frames):
             raise StopIteration
-        self._at += 1
-        self._due_us = max(time.time_ns() // 1000, self._due_us + (10**6 // server.rate if server.rate else 0))
+        new, self._at = self._at >= server.served, self._at + 1
+        self._due_us = max(time.time_ns() // 1000, self._due_us + (10**6 // server.rate if server.rate and new else 0))
         server.served = max(server.served, self._at)
         return self._due_us, self._frames[self._at - 1]
 
