@@ -238,3 +238,98 @@ tests:
           - {labels: '{alertname="JetstreamQueueKeeperDown"}', value: 1}
           - {labels: '{alertname="JetstreamQueueFailedFiles"}', value: 1}
           - {labels: '{alertname="JetstreamQueueStalled"}', value: 1}
+  - name: Account events stop while commits and identity events flow
+    interval: 1m
+    input_series:
+      - {series: 'jetstream_ingest_leader{job="jetstream-ingest"}', values: 1x60}
+      - {series: 'jetstream_ingest_filter_size{job="jetstream-ingest", filter="dids"}', values: 0x60}
+      - {series: 'jetstream_ingest_filter_size{job="jetstream-ingest", filter="collections"}', values: 2x60}
+      - {series: 'jetstream_ingest_events_by_kind_total{job="jetstream-ingest", kind="commit"}', values: 0+24000x60}
+      - {series: 'jetstream_ingest_events_by_kind_total{job="jetstream-ingest", kind="account"}', values: 0+20x10 200x49}
+      - {series: 'jetstream_ingest_events_by_kind_total{job="jetstream-ingest", kind="identity"}', values: 0+20x60}
+      - {series: 'jetstream_ingest_events_by_kind_total{job="jetstream-ingest", kind="other"}', values: 0x60}
+    promql_expr_test:
+      - expr: count by (alertname, kind) (ALERTS{alertstate="firing"})
+        eval_time: 60m
+        exp_samples:
+          - {labels: '{alertname="JetstreamKindStopped", kind="account"}', value: 1}
+  - name: Identity events never come
+    interval: 1m
+    input_series:
+      - {series: 'jetstream_ingest_leader{job="jetstream-ingest"}', values: 1x60}
+      - {series: 'jetstream_ingest_filter_size{job="jetstream-ingest", filter="dids"}', values: 0x60}
+      - {series: 'jetstream_ingest_filter_size{job="jetstream-ingest", filter="collections"}', values: 2x60}
+      - {series: 'jetstream_ingest_events_by_kind_total{job="jetstream-ingest", kind="commit"}', values: 0+24000x60}
+      - {series: 'jetstream_ingest_events_by_kind_total{job="jetstream-ingest", kind="account"}', values: 0+20x60}
+      - {series: 'jetstream_ingest_events_by_kind_total{job="jetstream-ingest", kind="identity"}', values: 0x60}
+      - {series: 'jetstream_ingest_events_by_kind_total{job="jetstream-ingest", kind="other"}', values: 0x60}
+    promql_expr_test:
+      - expr: count by (alertname, kind) (ALERTS{alertstate="firing"})
+        eval_time: 60m
+        exp_samples:
+          - {labels: '{alertname="JetstreamKindStopped", kind="identity"}', value: 1}
+  - name: A filter on accounts has commits only
+    interval: 1m
+    input_series:
+      - {series: 'jetstream_ingest_leader{job="jetstream-ingest"}', values: 1x60}
+      - {series: 'jetstream_ingest_filter_size{job="jetstream-ingest", filter="dids"}', values: 3x60}
+      - {series: 'jetstream_ingest_filter_size{job="jetstream-ingest", filter="collections"}', values: 2x60}
+      - {series: 'jetstream_ingest_events_by_kind_total{job="jetstream-ingest", kind="commit"}', values: 0+5x60}
+      - {series: 'jetstream_ingest_events_by_kind_total{job="jetstream-ingest", kind="account"}', values: 0x60}
+      - {series: 'jetstream_ingest_events_by_kind_total{job="jetstream-ingest", kind="identity"}', values: 0x60}
+      - {series: 'jetstream_ingest_events_by_kind_total{job="jetstream-ingest", kind="other"}', values: 0x60}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 60m
+        exp_samples: []
+  - name: No kind has stopped by itself when commits have too
+    interval: 1m
+    input_series:
+      - {series: 'jetstream_ingest_leader{job="jetstream-ingest"}', values: 1x60}
+      - {series: 'jetstream_ingest_filter_size{job="jetstream-ingest", filter="dids"}', values: 0x60}
+      - {series: 'jetstream_ingest_filter_size{job="jetstream-ingest", filter="collections"}', values: 2x60}
+      - {series: 'jetstream_ingest_events_by_kind_total{job="jetstream-ingest", kind="commit"}', values: 7x60}
+      - {series: 'jetstream_ingest_events_by_kind_total{job="jetstream-ingest", kind="account"}', values: 1x60}
+      - {series: 'jetstream_ingest_events_by_kind_total{job="jetstream-ingest", kind="identity"}', values: 1x60}
+      - {series: 'jetstream_ingest_events_by_kind_total{job="jetstream-ingest", kind="other"}', values: 0x60}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 60m
+        exp_samples: []
+  - name: A replica that has just stepped down misses no kind
+    interval: 1m
+    input_series:
+      - {series: 'jetstream_ingest_leader{job="jetstream-ingest"}', values: 1x58 0x1}
+      - {series: 'jetstream_ingest_filter_size{job="jetstream-ingest", filter="dids"}', values: 0x60}
+      - {series: 'jetstream_ingest_filter_size{job="jetstream-ingest", filter="collections"}', values: 2x60}
+      - {series: 'jetstream_ingest_events_by_kind_total{job="jetstream-ingest", kind="commit"}', values: 0+24000x58 1392000x1}
+      - {series: 'jetstream_ingest_events_by_kind_total{job="jetstream-ingest", kind="account"}', values: 0x60}
+      - {series: 'jetstream_ingest_events_by_kind_total{job="jetstream-ingest", kind="identity"}', values: 0x60}
+      - {series: 'jetstream_ingest_events_by_kind_total{job="jetstream-ingest", kind="other"}', values: 0x60}
+      - {series: 'jetstream_ingest_leader{job="jetstream-ingest", instance="other"}', values: 1x60}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 60m
+        exp_samples: []
+  - name: Every host that answers lags
+    interval: 1m
+    input_series:
+      - {series: 'jetstream_ingest_leader{job="jetstream-ingest"}', values: 1x60}
+      - {series: 'jetstream_ingest_host_lag_seconds{job="jetstream-ingest", host="a"}', values: 1500x60}
+      - {series: 'jetstream_ingest_host_lag_seconds{job="jetstream-ingest", host="b"}', values: 900x60}
+      - {series: 'jetstream_ingest_host_lag_seconds{job="jetstream-ingest", host="c"}', values: _x45 NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 60m
+        exp_samples:
+          - {labels: '{alertname="JetstreamHostLag"}', value: 1}
+  - name: One host lags and another is current
+    interval: 1m
+    input_series:
+      - {series: 'jetstream_ingest_leader{job="jetstream-ingest"}', values: 1x60}
+      - {series: 'jetstream_ingest_host_lag_seconds{job="jetstream-ingest", host="a"}', values: 1500x60}
+      - {series: 'jetstream_ingest_host_lag_seconds{job="jetstream-ingest", host="b"}', values: 1x60}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 60m
+        exp_samples: []

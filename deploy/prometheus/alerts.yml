@@ -12,7 +12,7 @@ groups:
         annotations:
           summary: No replica is reading the feed.
           runbook: docs/operations.md#no-leader
-      # Under a quiet filter the lag falls back at each idle reconnect, so it stays below 2 x idle_seconds.
+      # Under a quiet filter the lag falls back each time the host shows how far it has read, so it stays below 2 x idle_seconds.
       - alert: JetstreamFeedStalled
         expr: >-
           jetstream_ingest_lag_seconds{stage="feed"} > 300
@@ -31,6 +31,26 @@ groups:
         annotations:
           summary: The feed is {{ $value | humanizeDuration }} behind.
           runbook: docs/operations.md#feed-lag
+      # The daemon leaves a host that lags, so this takes all of them. NaN, for a lag that is not known, is left out.
+      - alert: JetstreamHostLag
+        expr: min without (host) (jetstream_ingest_host_lag_seconds >= 0) > 600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Every host gets events at least {{ $value | humanizeDuration }} late.
+          runbook: docs/operations.md#host-lag
+      # The network has some every few seconds. They pass a filter on collections, but not one on accounts.
+      - alert: JetstreamKindStopped
+        expr: >-
+          rate(jetstream_ingest_events_by_kind_total{kind=~"account|identity"}[30m]) == 0
+          and ignoring (kind) rate(jetstream_ingest_events_by_kind_total{kind="commit"}[5m]) > 0
+          and ignoring (kind, filter) jetstream_ingest_filter_size{filter="dids"} == 0
+          and ignoring (kind) jetstream_ingest_leader == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Commits arrive, but no {{ $labels.kind }} events.
+          runbook: docs/operations.md#kind-stopped
       # Each stage is measured against the one before it, so that one cause raises one alert.
       - alert: JetstreamArchiveLag
         expr: jetstream_ingest_lag_seconds{stage="archive"} - ignoring (stage) jetstream_ingest_lag_seconds{stage="feed"} > 600
