@@ -176,7 +176,7 @@ async def test_users_queries_leave_threads_for_loading(small):
         await warehouse.execute("CREATE TABLE loaded (n UInt8) ENGINE = Memory")
         await warehouse.insert("loaded", "TSV", [b"1"])
         assert (db.count("loaded"), running(db)) == (1, 4)
-        with pytest.raises(Unavailable, match="4 queries run already"):
+        with pytest.raises(Unavailable, match="4 queries are running already"):
             await queries[-1]
         for one in queries:
             one.cancel()

@@ -48,9 +48,19 @@ def hostile_value(rng, budget):
         return "{" + ",".join(f'"{n:x}":{item}' for n, item in enumerate(items)) + "}"
 
     def deep(inner, room):
-        levels = rng.choice((1, 3, 10, 25, 45))
+        levels = rng.choice((1, 3, 7, 25, 45))
         name = key(max(1, min(room // levels // 12, int(10 ** rng.uniform(0, 4)))))
-        opening, closing = rng.choice((("[", "]"), ("[1,", "]"), (f'{{"{name}":', "}"), (f'[{{"{name}":', "}]")))
+        opening, closing = rng.choice(
+            (
+                ("[", "]"),
+                ("[1,", "]"),
+                ("[", ",null]"),
+                ("[[],", "]"),
+                (f'{{"{name}":', "}"),
+                (f'[{{"{name}":', "}]"),
+                ('[null,[1,{"a":', "}]]"),
+            )
+        )
         return opening * levels + inner + closing * levels
 
     value = rng.choice(leaves)
@@ -68,6 +78,7 @@ def fuzzed():
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the engine's peak memory from /proc")
 def test_frames_of_every_shape_leave_a_capped_engine_running(tmp_path_factory):
     db, frames = Database(tmp_path_factory.mktemp("e")), [long_paths("reported", 25, 8000, 40_000), *fuzzed()]
+    frames[1:1] = [with_value(f"list{n}", "[1," * 45 + "1" + "]" * 45) for n in range(2)]
     with start_engine(db.location, CAP_MB) as engine:
         for start in range(0, len(frames), 8):
             db.load(frames[start : start + 8])
@@ -76,6 +87,7 @@ def test_frames_of_every_shape_leave_a_capped_engine_running(tmp_path_factory):
             db.rows(f"OPTIMIZE TABLE {table} FINAL")
         errors = dict(db.rows('SELECT extract(raw, \'"rkey": "(\\\\w+)\'), error FROM bluesky_dlq FINAL'))
         assert "once flattened" in errors["rreported"]
+        assert "arrays deep" in errors["rlist0"]
         assert db.count() == len(frames) - len(errors) > len(frames) / 2
         status = dict(line.split(":") for line in Path(f"/proc/{engine.pid}/status").read_text().splitlines())
         print(
@@ -97,15 +109,14 @@ def test_the_limits_are_the_same_in_python_and_in_sql(db):
 
     assert list(limits.exceeded([in_mixed_array(499), in_mixed_array(500)])) == [in_mixed_array(500)]
 
-    frames = within + past + fuzzed()
+    why = limits.exceeded(frames := within + past + fuzzed())
+    frames = [frame for frame in frames if "array" not in why.get(frame, "")]  # SQL has no such limits
     db.rows(f"CREATE DATABASE {db.name}", "system")
     db.rows("CREATE TABLE frames (n UInt32, raw String) ENGINE = MergeTree ORDER BY n")
     rows = "\n".join(json.dumps([n, frame.decode()]) for n, frame in enumerate(frames))
     db.rows(f"INSERT INTO frames FORMAT JSONCompactEachRow {rows}")
     in_sql = db.rows(f"SELECT n FROM frames WHERE {limits.EXCEEDED_SQL} ORDER BY n")
-    assert [frames[n] for (n,) in in_sql] == [
-        f for f, why in limits.exceeded(frames).items() if "inside arrays" not in why
-    ]
+    assert [frames[n] for (n,) in in_sql] == [frame for frame in frames if frame in why]
 
 
 @pytest.mark.parametrize("reply", [clickhouse_error(241), b""], ids=["out of memory", "killed"])
