@@ -114,6 +114,8 @@ class Loading:
                 await positions.save_gaps(self._warehouse, [message])
             case Bookmark():
                 time_us = message.quiet_us
+                if self._position.latest_us == self.newest.time_us:  # or it would speak for events that we lack
+                    await positions.save(self._warehouse, **message._asdict())
             case [_, *_]:
                 batch = Batch()
                 for live in message:
@@ -159,7 +161,7 @@ class Loading:
 
     async def _check_for_missing_chunks(self, archive: Archive, previous_us: int) -> None:
         """A chunk follows the one that it names or, if it is the first, the point where the archive began."""
-        loaded_us = max(self._position.loaded_us, self._position.rejected)
+        loaded_us = self._position.latest_us
         if previous_us > loaded_us:
             from_us = loaded_us or (await asyncio.to_thread(archive.bookmark)).start_us or previous_us
             await self._record(Gap(min(from_us, previous_us), previous_us, "missing"))

@@ -7,9 +7,8 @@ from functools import partial
 from jetstream_ingest import __version__, metrics
 from jetstream_ingest.archive.catalog import Archive
 from jetstream_ingest.archive.stores.base import Lease, LeaseLost
-from jetstream_ingest.batch import Bookmark
 from jetstream_ingest.clickhouse.client import ClickHouse
-from jetstream_ingest.clock import CLOCK_SKEW_US, now_us, parse_time
+from jetstream_ingest.clock import now_us
 from jetstream_ingest.daemon import systemd
 from jetstream_ingest.daemon.channel import Channel
 from jetstream_ingest.daemon.health import Health
@@ -18,6 +17,7 @@ from jetstream_ingest.daemon.signals import DRAIN_SECONDS, Signals
 from jetstream_ingest.daemon.sinks.archive import ArchiveSink
 from jetstream_ingest.daemon.sinks.base import Sink
 from jetstream_ingest.daemon.sinks.bronze import BronzeSink
+from jetstream_ingest.daemon.start import start_of_empty_archive
 from jetstream_ingest.daemon.tasks import alongside, first_of
 from jetstream_ingest.daemon.warehouse_service import WarehouseService
 from jetstream_ingest.errors import ConfigError, Unavailable
@@ -25,10 +25,8 @@ from jetstream_ingest.logs import log
 from jetstream_ingest.marts.registry import Registry
 from jetstream_ingest.retry import Retry
 from jetstream_ingest.settings import Settings
-from jetstream_ingest.warehouse import positions, schema
 
 _STANDBY_POLL_SECONDS = 0.5
-_POSITION_SECONDS = 30
 
 
 class Daemon:
@@ -104,31 +102,10 @@ class Daemon:
         retry = Retry(self.health.report)
         if self._archive and lease:
             metrics.buffer_fill.labels("warehouse").set_function(lambda: channel.fill if service else 0)
-            return ArchiveSink(self._settings, self._archive, lease, retry, channel.send, self._where_warehouse_ends)
+            start = partial(start_of_empty_archive, self._settings, self._warehouse)
+            return ArchiveSink(self._settings, self._archive, lease, retry, channel.send, start)
         assert self._warehouse and service
         return BronzeSink(self._warehouse, service.ready, retry)
-
-    async def _where_warehouse_ends(self) -> Bookmark:
-        """Where an empty archive starts. Recording cannot wait long for it: the stretch then becomes a gap."""
-
-        async def read(warehouse: ClickHouse) -> positions.Position:
-            exists = "etl_state" in await schema.tables(warehouse)
-            return await positions.load(warehouse) if exists else positions.Position()
-
-        if not self._warehouse:
-            return Bookmark()
-        retry = Retry(lambda task, problem: None, Exception)
-        asking = retry("position", partial(read, self._warehouse))
-        found = await first_of(asking, retry.outage.wait(), asyncio.sleep(_POSITION_SECONDS))
-        if not isinstance(found, positions.Position):
-            log.warning("The archive is empty and the warehouse does not answer, so starting from `since`")
-            return Bookmark()
-        start_us = max(found.loaded_us, found.rejected) or found.bookmark.start_us
-        # An earlier `since` leaves no hole either, and a time ahead of the clock would mean live.
-        if not 0 < start_us <= parse_time(self._settings.since, now_us()) + CLOCK_SKEW_US:
-            return Bookmark()
-        log.warning("The archive is empty, so starting where the warehouse ends. Was its disk or bucket lost?")
-        return found.bookmark._replace(start_us=start_us)
 
 
 async def _release(lease: Lease | None) -> None:

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from jetstream_ingest.batch import Batch, Invalid
+
 MAX_DEPTH = 100
 """Arrays nested 250 deep go in without complaint, and then fail every merge. ClickHouse 25.8 has no limit to set."""
 
@@ -51,6 +53,15 @@ def exceeded(frames: Iterable[bytes]) -> dict[bytes, str]:
         or (len(frame) > _SMALL_FRAME and len(frame) * frame.count(b":") > _LEAST_PATH_BYTES)
     )
     return {frame: why for frame in suspects if (why := _judge(frame))}
+
+
+def set_aside(batch: Batch) -> Batch:
+    """The batch, with those frames among its invalid ones."""
+    if not (past := exceeded(batch.frames)):
+        return batch
+    kept = [n for n, frame in enumerate(batch.frames) if frame not in past]
+    invalid = [Invalid(frame, "rejected", past[frame]) for frame in batch.frames if frame in past]
+    return Batch([batch.frames[n] for n in kept], [batch.times[n] for n in kept], batch.invalid + invalid)
 
 
 def _judge(frame: bytes) -> str:

@@ -30,15 +30,12 @@ class Loader:
     async def insert(self, batch: Batch, file: str = "", received_us: int = 0) -> int:
         """Returns how many frames went to the dead letters instead. After an error, all of it may be repeated."""
         with metrics.insert.measure():
-            frames = await self._without_forgotten(batch.frames)
-            if refused := await asyncio.to_thread(limits.exceeded, frames):
-                frames = [frame for frame in frames if frame not in refused]
+            high_us, batch = batch.high_us, await asyncio.to_thread(limits.set_aside, batch)
+            frames, invalid = await self._without_forgotten(batch.frames), batch.invalid
             if found := await self._last_defence.insert(frames, partial(self._insert_parsable, file=file)):
-                refused |= found
+                invalid = invalid + [Invalid(frame, "rejected", found[frame]) for frame in frames if frame in found]
                 frames = [frame for frame in frames if frame not in found]
-            rejected = [Invalid(f, "rejected", refused[f]) for f in batch.frames if f in refused] if refused else []
-            invalid = batch.invalid + rejected
-            await self._insert_invalid(invalid, file, batch.high_us or received_us or now_us())
+            await self._insert_invalid(invalid, file, high_us or received_us or now_us())
         metrics.events_out.labels("bronze").inc(len(frames))
         metrics.bytes_out.labels("bronze").inc(sum(map(len, frames)))
         return len(invalid)

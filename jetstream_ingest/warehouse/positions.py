@@ -19,11 +19,16 @@ class Position(NamedTuple):
     time_us: int = 0
     """With no archive, the highest `time_us` in bronze."""
     bookmark: Bookmark = Bookmark()
-    """With no archive, what that would keep."""
+    """A copy of the archive's, for a start without that."""
 
     @property
     def loaded_us(self) -> int:
         return max(self.chunk, self.time_us)
+
+    @property
+    def latest_us(self) -> int:
+        """In whichever load mode."""
+        return max(self.loaded_us, self.rejected)
 
 
 async def load(warehouse: ClickHouse) -> Position:

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import zlib
 from collections import Counter
 from contextlib import ExitStack
 from itertools import cycle, islice
@@ -57,9 +58,14 @@ while line := sys.stdin.readline():
 
 
 def traffic():
-    """Two frames a second, with stamps that are shared and up to two seconds out of order."""
+    """Two frames a second, with stamps that are shared and up to two seconds out of order.
+
+    One account in eight is bridged, and has a counter for its `rev`.
+    """
     rng = Random(SEED)
     for time_us, frame in generate(seed=SEED, start_us=model.T0, rate=2):
+        if (event := model.fate(frame).event) and zlib.crc32(event["did"].encode()) % 8 == 0:
+            frame = re.sub(rb'"rev":"3\w{4}', b'"rev":"22222', frame, count=1)
         stamp = time_us // 500_000 * 500_000 + rng.randrange(5) * 500_000
         yield re.sub(rb'"time_us":\d+', b'"time_us":%d' % stamp, frame, count=1)
 
@@ -277,6 +283,8 @@ def test_nothing_is_lost_or_doubled_through_kills_and_outages(chaos, monkeypatch
     assert (len(missing), len(archived - offered)) == (0, 0), "missing, and never sent"
     assert all(archived - set(host.frames) and host.proxy.fired["refuse"] for host in chaos.hosts)
     frames = list(dict.fromkeys(shelf.frames() + shelf.frames("rejected/")))  # an event's fate depends on its stamp
+    stamps = Counter(one.key for one in map(model.fate, frames) if one.redated)
+    assert max(stamps.values()) > 1, "no bridged update or delete came from both hosts"
     assert shelf.in_order()
     db.cli("flush")
     db.assert_holds(frames)

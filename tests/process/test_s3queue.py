@@ -47,11 +47,18 @@ def test_the_queue_gives_the_direct_inserts_outcomes_and_audit_finds_a_chunk_it_
         wait_for(lambda: running.metric("s3queue_attached") == running.metric("s3queue_keeper_up") == 1, "the health")
         assert running.metric("s3queue_failed_files") == 0
 
+        feed.add(
+            commit(n, T0 + 86401 * 10**6, x="RAW").replace(b'"RAW"', b"[1," * 45 + b"1" + b"]" * 45) for n in (7, 8)
+        )
+        wait_for(lambda: db.count("bluesky_dlq FINAL WHERE error LIKE '%arrays deep%'") == 2, "the deep lists")
+        long_paths = commit(9, **{"k" * 8000: {f"{n:x}": 1 for n in range(40_000)}})
+
         late = archive / f"{T0 - 20}.csv.gz"
         late.write_bytes(model.write_chunk([commit(4, T0 - 20)]))
-        (archive / "draft").write_bytes(model.write_chunk([commit(5)]))
+        (archive / "draft").write_bytes(model.write_chunk([long_paths, commit(5)]))
         (archive / "draft").rename(archive / f"{T0 + 2 * 86400 * 10**6}.csv.gz")
         wait_for(lambda: db.count("bluesky WHERE rkey = 'r5'"), "the chunk after the late one")
+        wait_for(lambda: db.count("bluesky_dlq WHERE reason = 'rejected' AND raw LIKE '%r9%kkkk%'"), "the long paths")
         assert late.name in db.cli("audit", "--archive", archive, expect=1).out
 
         db.rows("DETACH TABLE bluesky_queue_mv")

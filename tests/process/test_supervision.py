@@ -136,12 +136,14 @@ def test_state_saved_under_a_fast_clock_does_not_freeze_the_position(feed, run, 
     assert json.loads(db.cli("status", "--json").out)["warehouse"]["dirty_windows"] == 0
 
 
-@pytest.mark.parametrize("before", ["an archive that is lost", "no archive"])
+@pytest.mark.parametrize("before", ["an archive that is lost", "chunks that are gone", "no archive"])
 def test_an_empty_archive_resumes_where_the_warehouse_ends(before, feed, run, folder, db, tmp_path):
     feed.publish(20)
-    first = run(None if before == "no archive" else Shelf(tmp_path / "lost"), db)
+    first = run({"no archive": None, "chunks that are gone": folder}.get(before, Shelf(tmp_path / "lost")), db)
     settle(db, feed.frames)
     assert first.stop() == 0
+    for chunk in (tmp_path / "archive").glob("*.gz"):
+        chunk.unlink()
 
     feed.publish(20)
     second = run(folder, db)
@@ -149,6 +151,29 @@ def test_an_empty_archive_resumes_where_the_warehouse_ends(before, feed, run, fo
     wait_until_loaded(db, folder, feed.frames[14:])
     assert f'"cursor": {T0 + 14 * S}' in second.log, "a host would have started live"
     assert gaps(db) == []
+
+
+def test_an_empty_archive_waits_a_moment_for_clickhouse_and_an_old_since_makes_no_gap(feed, run, folder, db, proxy):
+    feed.publish(20)
+    first = run(None, db)
+    settle(db, feed.frames)
+    assert first.stop() == 0
+
+    proxy.refuse()
+    second = run(folder, proxy.db, "--since", T0 - 3600 * S)
+    wait_for(lambda: second.log.count('"task": "position"') >= 4)
+    proxy.heal()
+    wait_for(lambda: folder.holds(feed.frames))
+    assert second.stop() == 0
+    assert gaps(db) == []
+
+
+def test_the_warehouse_knows_how_long_a_filter_was_quiet(feed, run, folder, db):
+    feed.publish(100)
+    run(folder, db, "--dids", "did:plc:u0", "--idle-seconds", 0.5)
+    quiet = "SELECT max(value) FROM etl_state FINAL WHERE job = 'position' AND key = 'quiet_us'"
+    later = model.commit(100, T0 + 3600 * S)
+    wait_for(lambda: feed.add([later]) or db.value(quiet) == str(T0 + 3600 * S))
 
 
 def test_what_an_empty_archive_skipped_while_clickhouse_was_down_is_a_gap(feed, run, folder, db, proxy, tmp_path):

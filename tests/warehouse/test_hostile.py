@@ -50,17 +50,8 @@ def hostile_value(rng, budget):
     def deep(inner, room):
         levels = rng.choice((1, 3, 7, 25, 45))
         name = key(max(1, min(room // levels // 12, int(10 ** rng.uniform(0, 4)))))
-        opening, closing = rng.choice(
-            (
-                ("[", "]"),
-                ("[1,", "]"),
-                ("[", ",null]"),
-                ("[[],", "]"),
-                (f'{{"{name}":', "}"),
-                (f'[{{"{name}":', "}]"),
-                ('[null,[1,{"a":', "}]]"),
-            )
-        )
+        lists = (("[", "]"), ("[1,", "]"), ("[", ",null]"), ("[[],", "]"), ('[null,[1,{"a":', "}]]"))
+        opening, closing = rng.choice((*lists, (f'{{"{name}":', "}"), (f'[{{"{name}":', "}]")))
         return opening * levels + inner + closing * levels
 
     value = rng.choice(leaves)

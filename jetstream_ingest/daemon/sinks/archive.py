@@ -20,6 +20,7 @@ from jetstream_ingest.feed.resume import FAILOVER_REWIND_US
 from jetstream_ingest.logs import log
 from jetstream_ingest.retry import Retry
 from jetstream_ingest.settings import Settings
+from jetstream_ingest.warehouse import limits
 
 _T = TypeVar("_T")
 _REWRITE_SECONDS = 1  # GCS takes one write a second to an object
@@ -53,17 +54,12 @@ class ArchiveSink:
         lease: Lease,
         retry: Retry,
         send: Callable[[Message], None],
-        if_empty: Callable[[], Awaitable[Bookmark]],
+        if_empty: Callable[[Bookmark], Awaitable[Bookmark]],
     ) -> None:
-        """`if_empty` says where an archive with no position of its own is to start."""
+        """`if_empty` says where an archive with no chunks is to start, given its bookmark."""
         self.seconds, self.retry = settings.chunk_seconds, retry
-        self._settings, self._archive, self._lease, self._send, self._if_empty = (
-            settings,
-            archive,
-            lease,
-            send,
-            if_empty,
-        )
+        self._settings, self._archive, self._lease = settings, archive, lease
+        self._send, self._if_empty = send, if_empty
         self._position_us = self._start_us = 0
         self._open, self._bookmark_due = _Chunk(0), 0.0
 
@@ -76,14 +72,16 @@ class ArchiveSink:
         bookmark = await self._call("archive", self._archive.bookmark)
         if self._position_us:
             self._send(Stored(-1, 0, self._position_us, self._position_us))
-        elif not bookmark.start_us and (bookmark := await self._if_empty()).start_us:
-            await self.save(bookmark)
+        elif (start := await self._if_empty(bookmark)) != bookmark:
+            await self.save(bookmark := start)
         self._start_us = bookmark.start_us or now_us() - FAILOVER_REWIND_US  # our clock may be ahead of the host's
         return self._position_us, bookmark
 
     async def add(self, batch: Batch) -> Batch:
         chunk = self._open
         part, rest = batch.split(self._settings.chunk_events - chunk.frames.rows)
+        if self._settings.load_mode == "s3queue":  # the queue's SQL cannot check every limit
+            part = await asyncio.to_thread(limits.set_aside, part)
         await asyncio.to_thread(chunk.add, part)
         await self._call("archive", chunk.save)
         if not self._settings.has_warehouse:  # which would count them
