@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: run demo test test-server libchdb lint chaos bench soak check-deploy
+.PHONY: run demo test test-slow test-server libchdb lint chaos bench soak check-deploy
 
 run: $(VENV)/installed
 	$(BIN)/jetstream-ingest run $(ARGS)
@@ -11,7 +11,10 @@ demo: $(VENV)/installed
 	$(BIN)/jetstream-ingest demo $(ARGS)
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadgroup -m "not slow" $(ARGS)
+
+test-slow: $(VENV)/installed-dev
+	$(BIN)/pytest -n 3 -m slow --timeout 900 $(ARGS)
 
 SERVER_TESTS ?= tests/warehouse tests/marts tests/operations tests/process/test_daemon.py tests/process/test_outages.py \
 	tests/process/test_replicas.py tests/process/test_supervision.py

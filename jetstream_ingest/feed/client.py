@@ -187,12 +187,16 @@ class Feed:
         if head_us <= self._cursor.host_us:
             self._blame_silence()
             return False
-        self._tell("")
         await self._intake.check_gap(head_us, Batch())
         await self.hand_over()
         replay_seconds = (head_us - (self._cursor.time_us or head_us)) / SECOND
         log.warning("The host is live, but does not show how far it has read for us", host=self._hosts.current)
-        return monotonic() - self._heard_at < min(replay_seconds / _SLOWEST_SCAN, _LONGEST_SCAN_SECONDS)
+        if monotonic() - self._heard_at >= min(replay_seconds / _SLOWEST_SCAN, _LONGEST_SCAN_SECONDS):
+            self._blame_silence()
+            return False
+        if not self._silent:  # only an event on this connection ends that
+            self._tell("")
+        return True
 
     async def _read_for(self, socket: Connection, seconds: float, until: Callable[[], bool]) -> None:
         deadline = monotonic() + seconds

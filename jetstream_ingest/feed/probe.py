@@ -57,6 +57,10 @@ class Probes:
             if len(urls) > 1 and (turn % _ROUNDS == 0 or (cursor.meter.lag_us or 0) > FAR_BEHIND_US):
                 willing = hosts.willing(monotonic())
                 heads = dict(zip(willing, await asyncio.gather(*map(self.read, willing)), strict=True))
+                here = heads.get(hosts.current, Reading())
+                if not here.relay_us and 0 < here.first_us < cursor.host_us + FAR_BEHIND_US:
+                    # It sends too little for a probe to judge, but our own connection is at its live end.
+                    heads[hosts.current] = Reading(here.first_us, cursor.meter.lag_us, cursor.meter.relay_us)
                 for url in urls:
                     show_lag(url, heads.get(url, Reading()).lag_us)
                 relay_times = {url: head.relay_us for url, head in heads.items()}

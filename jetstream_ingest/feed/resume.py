@@ -71,7 +71,9 @@ class Cursor:
 
     def change_host(self) -> None:
         if self.host_us:  # or the cursor already suits any host
-            self.time_us = max(self.since_us, (self.relay_us or self.position_us - ASSUMED_LAG_US) - FAILOVER_REWIND_US)
+            relay_us = self.relay_us or self.position_us - ASSUMED_LAG_US
+            # A host that lags gave us events from before `since`, and what follows them must not be skipped.
+            self.time_us = max(min(self.since_us, relay_us - REWIND_US), relay_us - FAILOVER_REWIND_US)
         self.host_us, self.meter = 0, Meter()
 
     def gap_before(self, start: Reading, quiet_us: int) -> Gap | None:

@@ -77,7 +77,7 @@ async def load(
                 )
         for row in await warehouse.rows(f"SELECT reason, sum(events) AS n FROM {way_in}_counts GROUP BY reason"):
             report.outcomes[row["reason"] or "on_time"] += row["n"]
-    report.outcomes["forgotten"] = report.frames - report.outcomes.total()  # the loader leaves out nothing else
+    report.outcomes["forgotten"] = loader.forgotten_frames
     return report
 
 

@@ -9,11 +9,11 @@ from typing import BinaryIO
 from jetstream_ingest.archive.catalog import Archive, Entry
 from jetstream_ingest.archive.chunk import read_previous
 from jetstream_ingest.archive.reader import read_frames
+from jetstream_ingest.archive.stores.base import ArchiveUnavailable
 from jetstream_ingest.archive.unpacking import Unreadable
 from jetstream_ingest.archive.v2_frames import as_subscribe_frame
 from jetstream_ingest.batch import FRAME_OVERHEAD, Batch
 from jetstream_ingest.clock import now_us
-from jetstream_ingest.errors import Unavailable
 from jetstream_ingest.feed.frames import validate
 from jetstream_ingest.warehouse.loader import INSERT_BYTES, Loader
 
@@ -71,14 +71,14 @@ async def load_file(
 async def load_entry(loader: Loader, archive: Archive, entry: Entry) -> Loaded:
     file = await asyncio.to_thread(archive.store.open, entry.name)
     if not file:
-        raise Unavailable(f"{entry.name} left the archive after it was listed: try again")
+        raise ArchiveUnavailable(f"{entry.name} left the archive after it was listed: try again")
     try:
         with file:
             previous_us = await asyncio.to_thread(read_previous, file)
             loaded = await load_file(loader, file, entry.name, received_us=entry.time_us, trusted=True)
     except OSError as error:
         remedy = "If that lasts, restore it, or remove it to go on with a gap"
-        raise Unavailable(f"{entry.name} cannot be read ({error.strerror}). {remedy}") from None
+        raise ArchiveUnavailable(f"{entry.name} cannot be read ({error.strerror}). {remedy}") from None
     return replace(loaded, previous_us=previous_us)
 
 

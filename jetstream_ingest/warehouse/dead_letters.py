@@ -55,12 +55,13 @@ class Selection:
 async def redrive_new(warehouse: ClickHouse) -> None:
     """Mark for gold what has arrived with a reason that the setting `redrive` lists."""
     for reason in warehouse.settings.redrive:
-        now = {found.id: found.parts for found in await parts.partitions(warehouse, DEAD_LETTERS) if not found.for_gold}
+        waiting = [found for found in await parts.partitions(warehouse, DEAD_LETTERS) if not found.for_gold]
+        now = {found.id: found.parts for found in waiting}
         seen = await REDRIVEN.of(reason).load(warehouse)
         if new := {id_: blocks for id_ in now if (blocks := now[id_].since(seen.get(id_, parts.Parts())))}:
             async with runs.recorded(warehouse, "redrive", reason) as run:
                 run.state = REDRIVEN.encode(dict.fromkeys(seen.keys() - now.keys()) | {id_: now[id_] for id_ in new})
                 run.rows = await warehouse.execute(
                     f"INSERT INTO {DEAD_LETTERS} ({COLUMNS}, for_gold) SELECT {COLUMNS}, 1 FROM {DEAD_LETTERS} "
-                    f"WHERE reason = '{reason}' AND {parts.condition(new)}"
+                    f"WHERE reason = '{reason}' AND {parts.condition(new)}{parts.on_its_replica(warehouse, waiting[0])}"
                 )

@@ -53,7 +53,10 @@ async def flush(warehouse: ClickHouse) -> int:
     """Flush every dirty window, and return the rows that gold gained. One that fails does not hold up the rest."""
     rows, failure = 0, None
     with metrics.flush.measure():
-        await dead_letters.redrive_new(warehouse)
+        try:
+            await dead_letters.redrive_new(warehouse)
+        except ClickHouseError as error:
+            failure = error
         dirty = await dirty_windows(warehouse)
         metrics.dirty_windows.set(len(dirty))
         for group in _groups(dirty):
@@ -90,9 +93,7 @@ async def _flush(warehouse: ClickHouse, group: list[Window]) -> int:
             f"max(own_ts != bluesky_ts OR (own_ts, dedup_hash) IN ({redated}))] FROM {table} WHERE {scope}"
         )
         run.span_us = (first_us, last_us) if last_us else None
-        if warehouse.settings.topology == "replicated":
-            # Another replica may lack parts that would then count as flushed.
-            scope += f" AND NOT throwIf(hostName() != {literal(group[0].partition.host)}, 'Another replica answered')"
+        scope += parts.on_its_replica(warehouse, group[0].partition)
         usual, choose_times, with_those_times = statements(
             "flush.sql", warehouse.settings, source=table, scope=scope, probe=probe, redated=redated
         )

@@ -10,7 +10,7 @@ from jetstream_ingest.batch import Batch, Invalid
 from jetstream_ingest.clickhouse.client import ClickHouse, ClickHouseError, tsv
 from jetstream_ingest.clock import now_us, timestamp
 from jetstream_ingest.warehouse import culprits, forgotten, limits
-from jetstream_ingest.warehouse.schema import BRONZE, skipped_paths
+from jetstream_ingest.warehouse.schema import BRONZE, GOLD, skipped_paths
 from jetstream_ingest.warehouse.statements import json_type
 
 INSERT_BYTES = 12 << 20
@@ -24,6 +24,7 @@ _CHEAPLY = {"input_format_parallel_parsing": "0", "optimize_on_insert": "0"}
 class Loader:
     def __init__(self, warehouse: ClickHouse, bronze: str = BRONZE, unparsed: str = "bluesky_unparsed") -> None:
         self._warehouse, self._bronze, self._unparsed = warehouse, bronze, unparsed
+        self.forgotten_frames = 0
         self._forgotten: set[str] = set()
         self._last_defence = culprits.LastDefence(self._control)
 
@@ -48,6 +49,7 @@ class Loader:
         kept = await asyncio.to_thread(
             lambda: [f for f in frames if forgotten.digest(orjson.loads(f)["did"]) not in self._forgotten]
         )
+        self.forgotten_frames += len(frames) - len(kept)
         metrics.events_dropped.labels("forgotten").inc(len(frames) - len(kept))
         return kept
 
@@ -62,10 +64,13 @@ class Loader:
             return refused
         return {}
 
-    async def _control(self, sound: list[bytes]) -> None:
-        """Show that ClickHouse takes other inserts. One more copy of an event does no harm."""
+    async def _control(self) -> bool:
+        """Show that ClickHouse takes other inserts, with one more copy of an event. False if it has none yet."""
         await self._warehouse.insert("FUNCTION null('data JSON')", "JSONAsObject", [b"{}"])
-        await self._insert_events(await self._without_forgotten(sound), "")
+        for table in (BRONZE, GOLD):
+            if await self._warehouse.execute(f"INSERT INTO {BRONZE} (data) SELECT data FROM {table} LIMIT 1"):
+                return True
+        return False
 
     async def _insert_events(self, frames: list[bytes], file: str) -> None:
         if frames:

@@ -62,6 +62,13 @@ class Partition(NamedTuple):
         return self.table != DEAD_LETTERS or self.id.startswith("1-")
 
 
+def on_its_replica(warehouse: ClickHouse, partition: Partition) -> str:
+    """SQL to add to a condition. Another replica may lack parts that would then count as done."""
+    if warehouse.settings.topology != "replicated":
+        return ""
+    return f" AND NOT throwIf(hostName() != {literal(partition.host)}, 'Another replica answered')"
+
+
 async def partitions(warehouse: ClickHouse, table: str) -> list[Partition]:
     rows = await warehouse.rows(
         "SELECT partition_id, name, hash_of_all_files, rows, hostName() AS host FROM system.parts "

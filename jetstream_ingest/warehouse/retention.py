@@ -7,7 +7,7 @@ from jetstream_ingest.clock import DAY, SECOND
 from jetstream_ingest.warehouse import parts, runs
 from jetstream_ingest.warehouse.dead_letters import COLUMNS, HELD_FOR_TIME
 from jetstream_ingest.warehouse.flush import windows
-from jetstream_ingest.warehouse.schema import BRONZE, DEAD_LETTERS, HELD, SILVER
+from jetstream_ingest.warehouse.schema import BRONZE, DEAD_LETTERS, GOLD, HELD, SILVER
 from jetstream_ingest.warehouse.state import EXPIRED, FLUSHED, TAKEN_IN, LiveInput
 
 _NO_SUCH_PART = 232
@@ -42,9 +42,10 @@ async def _drop(warehouse: ClickHouse, partition: parts.Partition) -> None:
             "WHERE _partition_id = {id:String}",
             {"id": partition.id},
         )
+        held, key = f"FROM {table} WHERE _partition_id = {{id:String}} AND {HELD_FOR_TIME}", "bluesky_ts, dedup_hash"
         await warehouse.execute(
-            f"INSERT INTO {HELD} ({COLUMNS}) SELECT {COLUMNS} FROM {table} "
-            f"WHERE _partition_id = {{id:String}} AND {HELD_FOR_TIME}",
+            f"INSERT INTO {HELD} ({COLUMNS}) SELECT {COLUMNS} {held} "
+            f"AND ({key}) NOT IN (SELECT {key} FROM {GOLD} WHERE ({key}) IN (SELECT {key} {held}))",
             {"id": partition.id},
         )
         until_us = max(latest_us, await dead_letters_expired_until(warehouse))

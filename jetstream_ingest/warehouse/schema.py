@@ -77,7 +77,8 @@ async def pending(warehouse: ClickHouse, also_ours: Collection[str] = ()) -> lis
             f"Database {settings.database} has schema version {newest}, from a newer release; this one knows up to "
             f"{known[-1].version}. Nothing was changed. Upgrade jetstream-ingest, or choose another --database"
         )
-    return list(dropwhile(lambda step: applied.get(step.version), known))
+    # Step 0 is for a new warehouse, so one that has had step 1 is past it.
+    return list(dropwhile(lambda step: applied.get(step.version) or applied.get(step.version or 1), known))
 
 
 async def _applied(warehouse: ClickHouse) -> dict[int, dict[str, str]]:

@@ -41,11 +41,14 @@ def small():
 
 @pytest.fixture
 def query():
+    def hear_ctrl_c():  # a shell makes its background jobs, and so their children, ignore it
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
     with ExitStack() as stack:
 
         def start(folder, *arguments):
             command = [*COMMAND, "query", *arguments, "--clickhouse", folder]
-            process = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
+            process = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, preexec_fn=hear_ctrl_c))
             stack.callback(process.kill)
             return process
 

@@ -1,5 +1,6 @@
 """Hosts that lag, stall or scan slowly, and how the feed tells them apart."""
 
+import asyncio
 import json
 import math
 
@@ -8,7 +9,7 @@ from prometheus_client import REGISTRY
 
 from jetstream_ingest.batch import Bookmark
 from tests.support.model import T0, commit, notice
-from tests.support.scripted_feed import Host, Reader, Refusal, faithful, history, send
+from tests.support.scripted_feed import Host, Reader, Refusal, faithful, history, send, visit_of
 
 pytestmark = pytest.mark.usefixtures("warnings")
 
@@ -181,3 +182,38 @@ async def test_events_are_counted_by_kind_and_the_feed_chooses_no_label():
         1,
     ]
     assert metric("events_by_kind_total", kind="novel") is None
+
+
+async def test_a_failover_from_a_lagging_host_is_not_held_back_by_since():
+    whole = relay(2400)
+    async with Host(send(*relay(600, LAG), then="cut"), Refusal(503)) as a, Host(history(whole)) as b:
+        reader = Reader(a, b, since=T0 + LAG)
+        await reader.until(lambda: whole[-1] in reader.frames[-1:])
+    assert (numbers(reader.frames), reader.gaps) == (set(range(2400)), [])
+
+
+async def test_a_host_that_is_far_behind_and_only_trickles_is_left():
+    behind, whole = relay(30, LAG), relay(2100)
+
+    async def trickle():
+        while True:
+            await asyncio.sleep(0.5)
+            behind.extend(relay(len(behind) + 1, LAG, first=len(behind)))
+
+    growing = asyncio.create_task(trickle())
+    async with Host(faithful(behind, live=0)) as a, Host(faithful(whole)) as b:
+        reader = Reader(a, b, since=T0 + LAG, idle_seconds=1.5)
+        await reader.until(lambda: whole[-1] in reader.frames[-1:])
+    growing.cancel()
+    assert numbers(reader.frames) == set(range(2100))
+
+
+async def test_a_host_that_answers_probes_but_never_our_subscription_is_a_problem():
+    async def only_probes(socket):
+        if "wantedDids" not in visit_of(socket).query:
+            await faithful(relay(100))(socket)
+
+    async with Host(only_probes) as host:
+        reader = Reader(host, position=T0 + 99 * S, dids=[ME], idle_seconds=0.2)
+        await reader.until(lambda: len(subscriptions(host)) == 3)
+    assert "sent nothing" in reader.problems[-1]

@@ -3,10 +3,13 @@
 import time
 from collections import Counter
 
+import pytest
+
 from jetstream_ingest.marts.kinds import daily
 from tests.support import model
 from tests.support.model import T0, commit
 
+pytestmark = pytest.mark.slow
 DAY = 86400 * 10**6
 
 
@@ -30,4 +33,7 @@ def test_posts_on_many_days_share_a_partition_until_their_day_is_busy(db, monkey
     assert load(now_us, *(T0 - n * DAY for n in range(150))) == {"19700101", today}
     assert load(0, T0, *(T0 - n * DAY for n in range(100, 300)), now_us + 9 * DAY) == {"19700101", today}
     assert load(*[T0] * 3) == {"19700101", "20260704", today}
+    load(*(n * 300 * DAY for n in range(150)))  # from 1970 to 2092
+    years = {id_[:4] for (id_,) in db.rows("SELECT DISTINCT _partition_id FROM bluesky")}
+    assert (min(years), max(years)) == ("2022", "2035")
     assert [row[0] for row in db.rows("DESCRIBE (SELECT * FROM kpi_posts)")] == ["hour", "value"]

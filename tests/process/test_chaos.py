@@ -26,6 +26,7 @@ from tests.support.harness import Database, start_engine, wait_for
 from tests.support.mart_model import assert_marts_match
 from tests.support.proxy import BRONZE_INSERT, Proxy, clickhouse_error
 
+pytestmark = pytest.mark.slow
 KILLS = int(os.environ.get("CHAOS_KILLS", 12))
 SEED = int(os.environ.get("CHAOS_SEED", 1))
 LAG_US = 25 * 60 * 10**6

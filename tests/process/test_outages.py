@@ -16,6 +16,7 @@ from tests.support.feed_server import settle
 from tests.support.harness import Database, wait_for
 from tests.support.proxy import BRONZE_INSERT, clickhouse_error
 
+pytestmark = pytest.mark.slow
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reaches into another process as only Linux can")
 
 

@@ -8,6 +8,8 @@ from tests.support import model
 from tests.support.feed_server import settle
 from tests.support.harness import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def stand_by(one):
     wait_for(lambda: "standby" in one.get("/readyz")[1], "a standby")

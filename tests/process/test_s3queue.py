@@ -12,7 +12,10 @@ from tests.support.harness import in_warehouse, wait_for
 from tests.support.model import EDGE_CASES, T0, commit
 from tests.support.s3_server import KEY_ID, serve_as_s3
 
-pytestmark = pytest.mark.skipif(bool(SERVER), reason="needs a Keeper, and a bucket on ClickHouse's machine")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(bool(SERVER), reason="needs a Keeper, and a bucket beside ClickHouse"),
+]
 SECRET = "queue-s3cret"
 EDGES = [case["frame"].encode() for case in EDGE_CASES]
 

@@ -14,6 +14,7 @@ from tests.support import model
 from tests.support.harness import Database, start_engine, wait_for
 from tests.support.mart_model import Truth, assert_marts_match
 
+pytestmark = pytest.mark.slow
 REASONS = {"late", "backdated", "future", "no_time", "malformed", "rejected"}
 
 

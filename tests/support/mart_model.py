@@ -116,7 +116,14 @@ class Truth:
 
 
 def assert_marts_match(db, frames):
-    truth = Truth(frames)
+    # Of the copies of an event that is dated by its delivery, gold may have any. `assert_holds` checks that.
+    changes = db.rows(
+        "SELECT data, toUnixTimestamp64Micro(bluesky_ts) FROM bluesky WHERE operation IN ('update', 'delete')"
+    )
+    in_gold = {model.key_of_row(data): time_us for data, time_us in changes}
+    truth = Truth(
+        [frame for frame in frames if not (one := model.fate(frame)).redated or in_gold[one.key] == one.time_us]
+    )
 
     def summed(table, keys, count):
         rows = db.rows(f"SELECT {keys}, sum({count}) FROM {table} GROUP BY {keys}")

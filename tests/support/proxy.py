@@ -51,7 +51,7 @@ class Proxy:
         self._flowing.clear()
 
     def intercept(self, match, reply, among=b""):
-        """Answer the requests that hold `match`, and `among` in their head. An empty reply hangs up."""
+        """Answer the requests that hold `match`, and `among` in their head. A reply of None hangs up."""
         self._intercept = (match, reply, among)
 
     def heal(self):
@@ -93,9 +93,9 @@ class Proxy:
             head = data if data.startswith(b"POST ") else head
             if (intercept := self._intercept) and intercept[0] in data and intercept[2] in head:
                 self.fired["intercept"] += 1
-                client.sendall(intercept[1])
+                client.sendall(intercept[1] or b"")
                 # Closing over unread bytes would reset the connection, reply and all.
-                while intercept[1] and client.recv(1 << 16):
+                while intercept[1] is not None and client.recv(1 << 16):
                     pass
                 return
             server.sendall(data)

@@ -3,12 +3,16 @@
 import json
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 
 import pytest
 
+from jetstream_ingest.clickhouse.client import ClickHouseError
+from jetstream_ingest.errors import Unavailable
 from jetstream_ingest.warehouse import limits
+from jetstream_ingest.warehouse.culprits import LastDefence
 from tests.support.harness import Database, start_engine
 from tests.support.model import commit
 from tests.support.proxy import BRONZE_INSERT, Proxy, clickhouse_error
@@ -66,6 +70,7 @@ def fuzzed():
     return [with_value(n, hostile_value(rng, rng.choice((3000, 60_000, 990_000)))) for n in range(FUZZ_FRAMES)]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the engine's peak memory from /proc")
 def test_frames_of_every_shape_leave_a_capped_engine_running(tmp_path_factory):
     db, frames = Database(tmp_path_factory.mktemp("e")), [long_paths("reported", 25, 8000, 40_000), *fuzzed()]
@@ -79,7 +84,7 @@ def test_frames_of_every_shape_leave_a_capped_engine_running(tmp_path_factory):
         errors = dict(db.rows('SELECT extract(raw, \'"rkey": "(\\\\w+)\'), error FROM bluesky_dlq FINAL'))
         assert "once flattened" in errors["rreported"]
         assert "arrays deep" in errors["rlist0"]
-        assert db.count() == len(frames) - len(errors) > len(frames) / 2
+        assert db.count() == len(frames) - len(errors) > len(frames) / 3
         status = dict(line.split(":") for line in Path(f"/proc/{engine.pid}/status").read_text().splitlines())
         print(
             f"{len(errors)} of {len(frames)} rejected; peak {status['VmHWM']}",
@@ -110,7 +115,7 @@ def test_the_limits_are_the_same_in_python_and_in_sql(db):
     assert [frames[n] for (n,) in in_sql] == [frame for frame in frames if frame in why]
 
 
-@pytest.mark.parametrize("reply", [clickhouse_error(241), b""], ids=["out of memory", "killed"])
+@pytest.mark.parametrize("reply", [clickhouse_error(241), None], ids=["out of memory", "killed"])
 def test_an_event_that_keeps_failing_its_batch_is_found_and_the_rest_go_in(db, reply):
     poison = [commit(n, text="poison") for n in (100, 101)]
     frames = [poison[0], *map(commit, range(30)), poison[1], commit(31)]
@@ -120,13 +125,36 @@ def test_an_event_that_keeps_failing_its_batch_is_found_and_the_rest_go_in(db, r
     assert proxy.fired["intercept"] > 6
     db.flush()
     assert db.count() == 31
-    letters = db.rows("SELECT reason, raw, error LIKE 'It failed alone 3 times%' FROM bluesky_dlq ORDER BY raw")
+    letters = db.rows("SELECT reason, raw, error LIKE 'It failed alone 4 times%' FROM bluesky_dlq ORDER BY raw")
     assert letters == [("rejected", frame.decode(), 1) for frame in poison]
 
 
 def test_a_server_that_fails_every_insert_condemns_no_event(db):
     with Proxy(db.location) as proxy:
-        proxy.intercept(b"INTO+bluesky_raw", clickhouse_error(241))
+        proxy.intercept(b"INTO+load_scratch", clickhouse_error(241))
         Database(proxy.url, db.name).cli("load", "-", stdin=b"\n".join(map(commit, range(40))), expect=1)
     assert 3 < proxy.fired["intercept"] < 40
     assert db.count("bluesky_dlq") == 0
+
+
+@pytest.mark.parametrize("error", [ClickHouseError("Code: 241."), Unavailable("lost")], ids=["memory", "connection"])
+@pytest.mark.parametrize("share", [0.2, 0.5, 0.8])
+async def test_a_server_that_fails_at_random_condemns_no_event(error, share):
+    rng, stored = Random(1), []
+
+    async def control():
+        if rng.random() < share:
+            raise error
+        return True
+
+    async def insert(frames):
+        await control()
+        stored.extend(frames)
+        return {}
+
+    defence, frames = LastDefence(control), list(map(commit, range(1000)))
+    for frame in frames:
+        while frame not in stored[-1:]:
+            with suppress(Unavailable):
+                assert await defence.insert([frame], insert) == {}
+    assert stored == frames

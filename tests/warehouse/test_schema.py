@@ -96,9 +96,11 @@ def test_a_cluster_gets_the_same_schema_in_replicated_engines():
 
 @pytest.mark.skipif(bool(SERVER), reason="needs the embedded engine's built-in Keeper")
 def test_the_engine_accepts_the_replicated_tables(db):
-    """It can create them but not write to them. A Replicated database would fill in the paths."""
+    """It can create them but not write to or alter them. A Replicated database would fill in the paths."""
     db.rows(f"CREATE DATABASE {db.name}", "system")
-    for n, statement in enumerate(text for text in cluster_ddl("replicated")[2:] if " DELETE\nWHERE" not in text):
+    for n, statement in enumerate(
+        text for text in cluster_ddl("replicated")[2:] if not re.search("INSERT INTO|ALTER TABLE|OR REPLACE", text)
+    ):
         with_path = re.sub(r"(Replicated\w+)(?:\((\w+)\))?", rf"\1('/{db.name}/{n}', 'one', \2)", statement)
         db.rows(with_path.replace("'one', )", "'one')"))
     assert db.count("system.tables WHERE database = currentDatabase() AND engine LIKE 'Replicated%'") == 12

@@ -125,6 +125,15 @@ def test_current_state_takes_dead_letters_and_keeps_them_through_their_expiry_an
     assert db.count("bluesky_held WHERE did = 'did:plc:u1'") == 0 < db.count("bluesky_held")
 
 
+def test_a_replay_of_an_older_status_without_a_time_changes_nothing_even_in_a_rebuild(db):
+    first, *later = (notice("account", "did:plc:a", T0 + n, active=n == 1, time=None) for n in range(3))
+    db.load(later)
+    db.load([first])
+    db.rows("OPTIMIZE TABLE bluesky_dlq FINAL")
+    db.cli("marts", "rebuild", "accounts")
+    assert db.rows("SELECT active FROM accounts") == [(False,)]
+
+
 def test_the_setting_redrive_takes_its_reasons_to_gold_once(db):
     def flush():
         db.cli("flush", "--build-marts", "false", "--redrive", "backdated")

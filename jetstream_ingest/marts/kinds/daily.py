@@ -11,7 +11,7 @@ from jetstream_ingest.clock import DAY, HOUR, iso, now_us, parse_time
 from jetstream_ingest.marts import tables
 from jetstream_ingest.marts.kinds.base import Builder, day_groups, span_of
 from jetstream_ingest.warehouse import parts, runs
-from jetstream_ingest.warehouse.state import BUILT_FROM, MartInput
+from jetstream_ingest.warehouse.state import BUILT_FROM, MartInput, Saved
 from jetstream_ingest.warehouse.statements import OURS
 
 _BUSY_EVENTS = 100_000
@@ -40,12 +40,18 @@ class Daily(Builder):
         def in_gold(day: str) -> MartInput | None:
             return MartInput(self.generation, days[day].fingerprint) if day in days else None
 
+        # Each change to the shared partition copies it, so its days wait for their hour together.
+        own, today = await self._deserving(), iso(now_us())[:10]
+        shared_at_us = max((found.at_us for day, found in saved.items() if day not in own), default=0)
+
         def is_dirty(day: str) -> bool:
-            if whole or day not in saved or (self.forced and from_us - DAY < parse_time(day, 0) <= to_us):
+            if whole or (self.forced and from_us - DAY < parse_time(day, 0) <= to_us):
                 return True
-            if self.refresh.scheduled and day < iso(now_us())[:10] and 0 <= now_us() - saved[day].at_us < HOUR:
+            last = saved.get(day, Saved(None, 0))
+            built_us = last.at_us if day in own else shared_at_us
+            if self.refresh.scheduled and day != today and 0 <= now_us() - built_us < HOUR:
                 return False
-            return saved[day].value != in_gold(day)
+            return last.value != in_gold(day)
 
         dirty = [day for day in {*days, *saved} if day[0].isdigit() and is_dirty(day)]
         if not whole and not dirty:

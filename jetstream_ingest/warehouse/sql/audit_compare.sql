@@ -32,11 +32,13 @@ FROM (
             WHERE (bluesky_ts, dedup_hash) IN (SELECT gold_ts, dedup_hash FROM redated))
         UNION ALL
         SELECT bluesky_ts, dedup_hash, 'unflushed', '', bluesky_ts, '', ''
-        FROM (SELECT own_ts AS bluesky_ts, dedup_hash FROM (SELECT own_ts, dedup_hash FROM bluesky_dedup WHERE $unflushed_silver))
+        FROM (SELECT own_ts AS bluesky_ts, dedup_hash FROM (
+            SELECT own_ts, dedup_hash FROM bluesky_dedup WHERE $unflushed_silver
+            UNION ALL
+            SELECT own_ts, dedup_hash FROM bluesky_dlq WHERE $unflushed_late))
         WHERE $scope
         UNION ALL
-        SELECT bluesky_ts, dedup_hash, multiIf($unflushed_late, 'unflushed', for_gold, 'sent to gold', 'dead letters'),
-            '', bluesky_ts, '', ''
+        SELECT bluesky_ts, dedup_hash, if(for_gold, 'sent to gold', 'dead letters'), '', bluesky_ts, '', ''
         FROM bluesky_dlq WHERE $scope
     )
     GROUP BY bluesky_ts, dedup_hash

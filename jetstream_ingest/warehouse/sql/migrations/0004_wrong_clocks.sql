@@ -19,7 +19,13 @@ ORDER BY (bluesky_ts, dedup_hash, scrape_ts)
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1,
     min_bytes_for_wide_part = 268435456, object_shared_data_serialization_version = 'map',
     object_shared_data_serialization_version_for_zero_level_parts = 'map', enable_block_number_column = 1
-COMMENT 'jetstream-ingest: expired dead letters that were held back only for their time';
+COMMENT 'jetstream-ingest: dead letters that current state needs for good';
+
+-- An account's events that state no time are copies to the dead letters, which would keep any one of them.
+CREATE MATERIALIZED VIEW IF NOT EXISTS bluesky_held_mv TO bluesky_held AS
+SELECT data, kind, scrape_ts, bluesky_ts, dedup_hash, reason FROM bluesky_raw
+WHERE kind != 'commit' AND reason IN ('backdated', 'future', 'no_time')
+COMMENT 'jetstream-ingest';
 
 ALTER TABLE bluesky_dedup ADD COLUMN IF NOT EXISTS own_ts DateTime64(6, 'UTC') ALIAS if(
     kind = 'commit' AND data.commit.operation IN ('update', 'delete'),
@@ -27,7 +33,11 @@ ALTER TABLE bluesky_dedup ADD COLUMN IF NOT EXISTS own_ts DateTime64(6, 'UTC') A
         substring(data.commit.rev, 1, 11), '234567abcdefghijklmnopqrstuvwxyz', 'ABCDEFGHIJKLMNOPQRSTUVWXYZ234567')))))), 'UTC'),
     bluesky_ts);
 
-ALTER TABLE bluesky_dlq ADD COLUMN IF NOT EXISTS own_ts DateTime64(6, 'UTC') ALIAS bluesky_ts;
+ALTER TABLE bluesky_dlq ADD COLUMN IF NOT EXISTS own_ts DateTime64(6, 'UTC') ALIAS if(
+    for_gold AND kind = 'commit' AND data.commit.operation IN ('update', 'delete'),
+    fromUnixTimestamp64Micro(least(4102444800000000, reinterpretAsInt64(reverse(tryBase32Decode(concat('AAAAA', translate(
+        substring(data.commit.rev, 1, 11), '234567abcdefghijklmnopqrstuvwxyz', 'ABCDEFGHIJKLMNOPQRSTUVWXYZ234567')))))), 'UTC'),
+    bluesky_ts);
 
 -- 1200000000 is 20 minutes, 604800000000 seven days, and 1667260800000000 is 2022-11-01.
 ALTER TABLE bluesky_raw ADD COLUMN IF NOT EXISTS no_clock UInt8 EPHEMERAL ifNull(
@@ -83,9 +93,11 @@ LIMIT 1 BY own_ts, dedup_hash
 SETTINGS enable_shared_storage_snapshot_in_query = 1
 COMMENT 'jetstream-ingest: gold and what waits for it, each event once';
 
--- What the earlier rules held back, and these let through, is sorted again. The insert and the delete choose alike.
-INSERT INTO bluesky_raw (data)
-SELECT data FROM bluesky_dlq
+-- What the earlier rules held back, and these let through, is late now. Through silver it would take a partition for
+-- every 20 minutes. The insert and the delete choose alike.
+INSERT INTO bluesky_dlq (data, kind, scrape_ts, bluesky_ts, dedup_hash, reason)
+SELECT data, kind, scrape_ts, if(data.commit.operation = 'create', bluesky_ts, scrape_ts), dedup_hash, 'late'
+FROM bluesky_dlq
 WHERE NOT for_gold AND kind = 'commit' AND reason IN ('backdated', 'future') AND (data.commit.operation IN ('update', 'delete')
     OR (reason = 'backdated' AND bluesky_ts > scrape_ts - INTERVAL 7 DAY AND bluesky_ts >= toDateTime(1667260800)
         AND match(data.commit.rev, '^[2-7a-j][2-7a-z]{12}$')
