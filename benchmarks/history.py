@@ -1,6 +1,6 @@
 """One flush, one daily mart's build and start-up, with 10 and with 100 days of history.
 
-Each past day has 20,000 events in gold, and a full day's chunk names, ledger rows and window states.
+Each past day has 20,000 events in gold, and a full day's chunk names, runs and window states.
 """
 
 from itertools import islice

@@ -98,6 +98,12 @@ def test_loading_the_archive_again_doubles_nothing_and_brings_back_no_forgotten_
     assert stored.db.count("bluesky_raw") - before >= len(model.gold(stored.kept))
     stored.assert_whole(stored.kept)
 
+    # Two days that its marts have no partition for.
+    stray = [model.commit(n, model.T0 - n * 86400 * 10**6) for n in (200, 201)]
+    stored.db.load(stray)
+    stored.assert_whole(stored.kept + stray)
+    assert stored.db.rows("SELECT DISTINCT _partition_id FROM my_daily") == [("19700101",)]
+
 
 def test_a_daemon_resumes_where_the_release_stopped_and_doubles_nothing(stored, daemon):
     db, chunks = stored.db, {path: path.read_bytes() for path in (stored.folder / "archive").rglob("*.csv.gz")}
