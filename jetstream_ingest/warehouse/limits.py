@@ -1,4 +1,4 @@
-"""The shapes of JSON that ClickHouse must never see. The first two limits are here in SQL too, for S3Queue."""
+"""The shapes of JSON that ClickHouse must never see. All limits but the last are here in SQL too, for S3Queue."""
 
 import re
 from collections import Counter
@@ -20,27 +20,33 @@ _MAX_ARRAY_PATHS = 1000
 _SMALL_FRAME = 1500  # too short to reach the least
 _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"(?:\s*:)?|[][{},]')
 
-EXCEEDED_SQL = rf"""arrayExists(tokens -> arrayExists((depths, sizes) -> arrayMax(depths) > {MAX_DEPTH} OR arrayExists(
-    (longest, keys) -> arraySum((n, upto, own) -> n * (upto - own), keys, arrayCumSum(longest), longest)
-        > greatest({_LEAST_PATH_BYTES}, least({_MOST_PATH_BYTES}, {_PATH_RATIO} * length(raw))),
-    [arrayReduce('maxMap', [arrayFilter((d, n) -> n > 0, depths, sizes)], [arrayFilter(n -> n > 0, sizes)]).2],
-    [arrayReduce('sumMap', [depths], [arrayMap(n -> n > 0, sizes)]).2]),
+EXCEEDED_SQL = rf"""arrayExists(tokens -> arrayExists((depths, sizes) -> arrayMax(depths) > {MAX_DEPTH}
+    OR arrayExists((t, nested) -> t = ',' AND nested >= {_MAX_LIST_DEPTH}, tokens, arrayCumSum(
+        (t, prior, next, second) -> (t = '[' AND prior IN ('[', ','))
+            - (t = ']' AND (next = ']' OR (next = ',' AND NOT endsWith(second, ':')))),
+        tokens, arrayShiftRight(tokens, 1), arrayShiftLeft(tokens, 1), arrayShiftLeft(tokens, 2)))
+    OR arrayExists(
+        (longest, keys) -> arraySum((n, upto, own) -> n * (upto - own), keys, arrayCumSum(longest), longest)
+            > greatest({_LEAST_PATH_BYTES}, least({_MOST_PATH_BYTES}, {_PATH_RATIO} * length(raw))),
+        [arrayReduce('maxMap', [arrayFilter((d, n) -> n > 0, depths, sizes)], [arrayFilter(n -> n > 0, sizes)]).2],
+        [arrayReduce('sumMap', [depths], [arrayMap(n -> n > 0, sizes)]).2]),
     [arrayCumSum(t -> (t IN ('[', '{{')) - (t IN (']', '}}')), tokens)],
     [arrayMap(t -> endsWith(t, ':') * length(t), tokens)]),
     [extractAll(
-        if(length(raw) > {_SMALL_FRAME} OR countSubstrings(raw, '[') + countSubstrings(raw, '{{') > {MAX_DEPTH},
-            raw, ''),
-        '"(?:[^"\\\\]|\\\\.)*"(?:\\s*:)?|[][{{}}]')])"""
+        if(length(raw) > {_SMALL_FRAME} OR countSubstrings(raw, '[') > {_MAX_LIST_DEPTH}
+            OR countSubstrings(raw, '{{') > {MAX_DEPTH - _MAX_LIST_DEPTH}, raw, ''),
+        '"(?:[^"\\\\]|\\\\.)*"(?:\\s*:)?|[][{{}},]')])"""
 """Of the column `raw`. Arrays of one stand in for variables."""
 
 
 class _Level(NamedTuple):
     """An open bracket."""
 
-    path: int
-    in_array: bool
-    arrays: int
-    """How many lie directly inside one another here."""
+    path: int = 0
+    is_array: bool = False
+    in_array: bool = False
+    nested: int = 0
+    """How many of the arrays down to here lie directly in another."""
 
 
 def exceeded(frames: Iterable[bytes]) -> dict[bytes, str]:
@@ -68,21 +74,21 @@ def _judge(frame: bytes) -> str:
     """Takes the longest key of each level for all its keys, which errs on the high side and can be done in SQL."""
     longest, keys = [0] * (MAX_DEPTH + 1), Counter[int]()
     array_paths: set[int] = set()  # as hashes, since the paths themselves may be what is too large
-    above = [_Level(0, False, 0)]
+    above = [_Level()]
     path = 0
     for match in _TOKEN.finditer(frame):
         token, level = match[0], above[-1]
         if token == b",":
-            if level.arrays > _MAX_LIST_DEPTH:
-                return f"it has several items in an array that is {level.arrays} arrays deep, over {_MAX_LIST_DEPTH}"
+            if level.nested >= _MAX_LIST_DEPTH:
+                return f"it has several items {level.nested + 1} arrays deep, over the limit of {_MAX_LIST_DEPTH}"
         elif token in b"]}":
             above.pop()
             path = above[-1].path
         elif token in b"[{":
             if len(above) > MAX_DEPTH:
                 return f"nested over {MAX_DEPTH} deep"
-            path = hash((path, token)) if token == b"[" else path
-            above.append(_Level(path, True, level.arrays + 1) if token == b"[" else _Level(path, level.in_array, 0))
+            path = hash((path, token)) if (array := token == b"[") else path
+            above.append(_Level(path, array, array or level.in_array, level.nested + (array and level.is_array)))
         elif token.endswith(b":"):
             depth, path = len(above) - 1, hash((level.path, token))
             keys[depth] += 1

@@ -98,6 +98,9 @@ def test_the_limits_are_the_same_in_python_and_in_sql(db):
     within += [with_value(4, "[" * 97 + "]" * 97), commit(5, **{"k" * 9000: 1}, **{f"k{n}": 1 for n in range(9000)})]
     past = [long_paths(1, 1, 140, 1000), long_paths(2, 25, 8000, 40_000), with_value(3, "[" * 98 + "]" * 98)]
     past += [long_paths(4, 1, 2000, 100).replace(b'":', b'" \t:')]
+    for depth, frames in ((8, within), (9, past)):
+        lists = (("[1,", "]"), ("[", ",null]"), ('[{"a":[],"b":[]},', ',"x"]'))
+        frames += [with_value(5, opening * depth + "1" + closing * depth) for opening, closing in lists]
     assert list(limits.exceeded(within + past)) == past
 
     def in_mixed_array(keys):
@@ -106,7 +109,7 @@ def test_the_limits_are_the_same_in_python_and_in_sql(db):
     assert list(limits.exceeded([in_mixed_array(499), in_mixed_array(500)])) == [in_mixed_array(500)]
 
     why = limits.exceeded(frames := within + past + fuzzed())
-    frames = [frame for frame in frames if "array" not in why.get(frame, "")]  # SQL has no such limits
+    frames = [frame for frame in frames if "inside arrays" not in why.get(frame, "")]  # SQL lacks that limit
     db.rows(f"CREATE DATABASE {db.name}", "system")
     db.rows("CREATE TABLE frames (n UInt32, raw String) ENGINE = MergeTree ORDER BY n")
     rows = "\n".join(json.dumps([n, frame.decode()]) for n, frame in enumerate(frames))

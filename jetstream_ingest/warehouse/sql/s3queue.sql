@@ -18,7 +18,7 @@ CREATE MATERIALIZED VIEW IF NOT EXISTS bluesky_queue_unparsed_mv TO bluesky_unpa
 WITH $envelope AS sound, $exceeded AS exceeded
 SELECT raw, file AS _file,
     if(sound OR exceeded, 'rejected', 'malformed') AS reason,
-    multiIf(exceeded, 'nested too deep, or its paths too long', reason = 'rejected', 'ClickHouse cannot read it as JSON', 'not a Jetstream event') AS error,
+    multiIf(exceeded, 'past a limit of shape', reason = 'rejected', 'ClickHouse cannot read it as JSON', 'not a Jetstream event') AS error,
     fromUnixTimestamp64Micro(toInt64OrZero(extract(file, '(\\d{16})\\.csv\\.gz')), 'UTC') AS scrape_ts
 FROM bluesky_queue_rows
 WHERE NOT sound OR exceeded OR accurateCastOrNull(if(exceeded, '{}', raw), '$json') IS NULL
