@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from jetstream_ingest.errors import ConfigError, printable
 from jetstream_ingest.settings import Settings
+from jetstream_ingest.text import decode
 
 PREFIX = "JETSTREAM_INGEST_"
 # What Kubernetes puts into a pod for a Service whose name starts with ours.
@@ -39,7 +40,7 @@ def load_settings(file: Path | None, flags: Mapping[str, Any]) -> Settings:
 def _read(file: Path) -> dict[str, Any]:
     try:
         content = file.read_bytes()
-        return tomllib.loads(content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        return tomllib.loads(decode(content))
     except OSError as error:
         raise ConfigError(f"config: cannot read {file} ({error.strerror})") from None
     except ValueError as error:

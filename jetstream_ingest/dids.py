@@ -4,13 +4,14 @@ import re
 
 from jetstream_ingest.errors import IngestError
 from jetstream_ingest.settings import DID
+from jetstream_ingest.text import decode
 
 _FOUND = re.compile(rf"(?<![\w.:%-]){DID}", re.ASCII)
 
 
 def read_dids(content: bytes, name: str) -> list[str]:
     """One account a line: bare, in a link, or among other columns. A header and comments are passed over."""
-    text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+    text = decode(content, errors="replace")
     lines = [(n, line.strip()) for n, line in enumerate(re.split(r"\r\n|\r|\n", text), 1)]
     lines = [(n, line) for n, line in lines if line.strip(',;"\t ') and not line.startswith("#")]
     if lines and not re.search(r"[.:@]", lines[0][1]):  # a header, unlike a handle or a DID, has none of these

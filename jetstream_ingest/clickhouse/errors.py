@@ -6,6 +6,7 @@ from jetstream_ingest.errors import Unavailable, printable
 
 TAIL_BYTES = 17 << 10
 """An error that follows a 200 lies within this much of the answer's end."""
+UNKNOWN_TABLE = 60
 _REMEDIES = {
     (192, 193, 194, 516): "Check clickhouse_user and clickhouse_password",
     (164,): "Give clickhouse_user a profile with readonly = 0",

@@ -8,6 +8,7 @@ from importlib.resources.abc import Traversable
 from typing import Literal, cast, get_args
 
 from jetstream_ingest.errors import ConfigError
+from jetstream_ingest.text import decode
 
 Kind = Literal["daily", "kpi", "snapshot", "live", "view", "source"]
 EVENTS = "$events"
@@ -68,7 +69,7 @@ def parse(file: Traversable) -> Mart:
             content = stream.read(_MAX_BYTES + 1)
         if len(content) > _MAX_BYTES:
             raise ValueError(f"it is over {_MAX_BYTES:,} bytes")
-        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = decode(content)
         return _parse(text.replace("\r\n", "\n"), str(file))
     except (OSError, ValueError) as error:
         raise ConfigError(f"Mart file {file}: {error}. See docs/marts.md for the format") from None

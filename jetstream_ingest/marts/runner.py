@@ -58,7 +58,7 @@ class Runner:
         """Only join the KPIs anew, if that table is in use."""
         refresh = await self._begin()
         return await _update(
-            _builder(m, refresh) for m in self._registry.marts if m.name in {KPI_HOURLY} & {*refresh.built}
+            _builder(m, refresh) for m in self._registry.marts if m.name == KPI_HOURLY and m.name in refresh.built
         )
 
     async def _begin(self) -> Refresh:

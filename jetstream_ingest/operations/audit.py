@@ -6,9 +6,7 @@ ClickHouse then compares the keys a few windows at a time, so memory does not gr
 
 import asyncio
 import re
-import uuid
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,8 +15,8 @@ import orjson
 from jetstream_ingest.archive.catalog import Archive, Entry
 from jetstream_ingest.clickhouse.client import ClickHouse, literal
 from jetstream_ingest.clock import DAY, SECOND, now_us
-from jetstream_ingest.errors import Unavailable
 from jetstream_ingest.operations.replay import load_entry
+from jetstream_ingest.operations.scratch import scratch_name
 from jetstream_ingest.warehouse import dead_letters, flush, retention, runs, schema
 from jetstream_ingest.warehouse.grouping import groups
 from jetstream_ingest.warehouse.loader import Loader
@@ -65,7 +63,9 @@ async def audit(
 ) -> tuple[Report, Report | None]:
     """What is wrong and, if asked to repair it, what is still wrong afterwards."""
     entries = await asyncio.to_thread(archive.covering, *span_us)
-    async with _scratch(warehouse) as name:
+    async with scratch_name(warehouse, _SCRATCH, _ABANDONED_US, reverse=True, max_table_size_to_drop="0") as name:
+        for statement in statements("audit_scratch.sql", warehouse.settings, name=name):
+            await warehouse.execute(statement)
         read = Report(files=len(entries))
         loader = Loader(warehouse, f"{name}_events", f"{name}_unparsed")
         for done, entry in enumerate(entries, 1):
@@ -81,20 +81,6 @@ async def audit(
             return before, None
         await _repair(warehouse, archive, entries, before.findings, on_progress)
         return before, await _compare(warehouse, name, read, span_us, on_progress)
-
-
-@asynccontextmanager
-async def _scratch(warehouse: ClickHouse) -> AsyncIterator[str]:
-    name = f"{_SCRATCH}{now_us()}_{uuid.uuid4().hex[:6]}"
-    try:
-        for statement in statements("audit_scratch.sql", warehouse.settings, name=name):
-            await warehouse.execute(statement)
-        yield name
-    finally:
-        with suppress(Unavailable):
-            for table in sorted(await schema.tables(warehouse), reverse=True):
-                if table.startswith(name) or _SCRATCH < table < f"{_SCRATCH}{now_us() - _ABANDONED_US}":
-                    await warehouse.execute(f"DROP TABLE IF EXISTS {table} SYNC", max_table_size_to_drop="0")
 
 
 async def _daemon_caught_up(warehouse: ClickHouse, entries: list[Entry]) -> bool:

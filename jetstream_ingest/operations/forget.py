@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from jetstream_ingest.clickhouse.client import ClickHouse, ClickHouseError, literal
+from jetstream_ingest.clickhouse.errors import UNKNOWN_TABLE
 from jetstream_ingest.clock import SECOND, now_us
 from jetstream_ingest.marts import tables
 from jetstream_ingest.marts.definition import tables_of
@@ -18,7 +19,6 @@ from jetstream_ingest.warehouse.schema import BRONZE, DEAD_LETTERS, GOLD, HELD, 
 from jetstream_ingest.warehouse.state import ERASED
 
 _AT_ONCE = 10_000  # a cluster keeps each deletion in a Keeper node, of 1 MB at most
-_UNKNOWN_TABLE = 60
 _SETTLED_US = 150 * SECOND  # longer than any insert that began before the account was forgotten
 _RAW_DID = """extract(raw, '"did"\\\\s*:\\\\s*"([^"]*)"')"""
 
@@ -76,7 +76,7 @@ async def _erase(warehouse: ClickHouse, settled: dict[str, bool], only_settled: 
             try:
                 await _delete(warehouse, table, is_theirs("did"))
             except ClickHouseError as error:
-                if error.code != _UNKNOWN_TABLE:  # that audit has ended meanwhile
+                if error.code != UNKNOWN_TABLE:  # that audit has ended meanwhile
                     raise
         await warehouse.write_gold("SELECT 1 FORMAT Null")  # waits for a flush that may have read their rows
         run.rows = await _delete(warehouse, GOLD, is_theirs("data.did"))

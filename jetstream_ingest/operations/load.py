@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import uuid
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -10,10 +9,11 @@ from dataclasses import dataclass, field
 from typing import BinaryIO
 
 from jetstream_ingest.clickhouse.client import ClickHouse
-from jetstream_ingest.clock import DAY, now_us
+from jetstream_ingest.clock import DAY
 from jetstream_ingest.errors import IngestError, Unavailable
 from jetstream_ingest.operations.connect import prepared
 from jetstream_ingest.operations.replay import Loaded, load_file
+from jetstream_ingest.operations.scratch import scratch_name
 from jetstream_ingest.operations.sources import Source, archives_among, find_sources
 from jetstream_ingest.settings import Settings
 from jetstream_ingest.warehouse import schema
@@ -87,8 +87,8 @@ async def _counting_way_in(warehouse: ClickHouse) -> AsyncIterator[str]:
 
     Bronze itself cannot tell them from the rows that the daemon or another load brings from a file of the same name.
     """
-    name = f"{_SCRATCH}{now_us()}_{uuid.uuid4().hex[:6]}"
-    try:
+    # In name order the way in is dropped first: without its view it would swallow rows.
+    async with scratch_name(warehouse, _SCRATCH, _ABANDONED_US) as name:
         for definition in (
             f"TABLE {name} AS {schema.BRONZE} ENGINE = Null",
             f"MATERIALIZED VIEW {name}_bronze_mv TO {schema.BRONZE} AS (SELECT * FROM {name})",
@@ -99,12 +99,6 @@ async def _counting_way_in(warehouse: ClickHouse) -> AsyncIterator[str]:
         ):
             await warehouse.execute(f"CREATE {definition} COMMENT '{OURS}: scratch'")
         yield name
-    finally:
-        with suppress(Unavailable):
-            # The way in goes first: without its view it would swallow rows.
-            for table in sorted(await schema.tables(warehouse)):
-                if table.startswith(name) or _SCRATCH < table < f"{_SCRATCH}{now_us() - _ABANDONED_US}":
-                    await warehouse.execute(f"DROP TABLE IF EXISTS {table} SYNC")
 
 
 def _share_read(file: BinaryIO) -> float:

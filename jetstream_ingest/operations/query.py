@@ -8,11 +8,11 @@ from contextlib import aclosing
 from typing import Any, NamedTuple
 
 from jetstream_ingest.clickhouse.client import ClickHouse, ClickHouseError
+from jetstream_ingest.clickhouse.errors import UNKNOWN_TABLE
 from jetstream_ingest.errors import IngestError
 from jetstream_ingest.marts.named import DEFAULTS, named_queries
 from jetstream_ingest.warehouse import schema
 
-_UNKNOWN_TABLE = 60
 _PAGE_ROWS = 1000
 _PAGE_BYTES = 1 << 20
 # Each line says what it is, so the result can be read as it comes, and told from a format that the SQL chose.
@@ -59,7 +59,7 @@ async def formatted(
             async for piece in stream:
                 yield piece
     except ClickHouseError as error:
-        if error.code != _UNKNOWN_TABLE:
+        if error.code != UNKNOWN_TABLE:
             raise
         hint = "`flush` builds the marts" if ours else "The warehouse is empty: `run` or `load` fills it"
         raise IngestError(f"{error} {hint}.") from None

@@ -49,7 +49,7 @@ class Live(Builder):
         held = DEAD_LETTERS in self.mart.reads
         now = {
             table: {found.id: found.parts for found in await self.refresh.partitions(table) if held or found.for_gold}
-            for table in (SILVER, DEAD_LETTERS, HELD)[: 2 + held]
+            for table in ((SILVER, DEAD_LETTERS, HELD) if held else (SILVER, DEAD_LETTERS))
         }
         inserts = []
         for table, partitions in now.items():
